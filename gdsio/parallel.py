@@ -1,0 +1,150 @@
+"""Worker processes and ordered, bounded work on threads."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import BrokenExecutor, Future, wait
+from typing import Any, Protocol, Self, TypeVar
+
+from gdsio.errors import MachineError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_is_worker = False
+
+
+class Submitter(Protocol):
+    def submit(self, function: Callable[..., Result], /, *args: Any) -> Future[Result]: ...
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, after CPU affinity and container quotas."""
+    import loky
+
+    return int(loky.cpu_count())
+
+
+def in_worker() -> bool:
+    """Whether this process is gdsio's own, so that process-wide settings are ours to change."""
+    return _is_worker
+
+
+def exit_with_parent(parent: int) -> None:
+    """End this process soon after `parent` is gone, even by kill -9.
+
+    PR_SET_PDEATHSIG would not do: it fires when the thread that started us ends.
+    """
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _become_worker(parent: int) -> None:
+    global _is_worker
+    _is_worker = True
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent decides
+    warnings.simplefilter("ignore")
+    exit_with_parent(parent)
+
+
+class ProcessPool:
+    """Fresh interpreters that never import `__main__`, started when the first task arrives.
+
+    With `workers=0`, or inside a daemonic process (a DataLoader worker), tasks run in the caller.
+    """
+
+    def __init__(self, workers: int) -> None:
+        self.workers = 0 if multiprocessing.current_process().daemon else workers
+        self._executor: Any = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def submit(self, function: Callable[..., Result], /, *args: Any) -> Future[Result]:
+        if not self.workers:
+            return _run_now(function, *args)
+        with self._lock:
+            if self._closed:
+                raise MachineError("the worker processes were stopped")
+            try:
+                self._executor = self._executor or self._start()
+                future: Future[Result] = self._executor.submit(function, *args)
+            except BrokenExecutor as error:
+                raise _worker_died(error) from error
+            return future
+
+    def _start(self) -> Any:
+        from loky import ProcessPoolExecutor
+
+        return ProcessPoolExecutor(
+            self.workers, initializer=_become_worker, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
+        )
+
+    def close(self) -> None:
+        """Kill the workers. Whoever waits for a task gets an error."""
+        with self._lock:
+            executor, self._executor, self._closed = self._executor, None, True
+        if executor is not None:
+            executor.shutdown(wait=True, kill_workers=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _run_now(function: Callable[..., Result], *args: Any) -> Future[Result]:
+    future: Future[Result] = Future()
+    try:
+        future.set_result(function(*args))
+    except Exception as error:
+        future.set_exception(error)
+    return future
+
+
+def _worker_died(error: BaseException) -> MachineError:
+    codes = [line for line in str(error).splitlines() if "exit codes" in line]
+    detail = f" {codes[0].strip()}" if codes else ""
+    return MachineError(f"a worker process died: it crashed, or was killed for lack of memory.{detail}")
+
+
+def result_of(future: Future[Result]) -> Result:
+    """`future.result()`, with a dead worker reported as a fault of the machine."""
+    try:
+        return future.result()
+    except BrokenExecutor as error:
+        raise _worker_died(error) from error
+
+
+def ordered_map(
+    pool: Submitter, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Generator[Result, None, None]:
+    """`map` on a pool, in order, with at most `ahead` items submitted and not yet handed over.
+
+    Closing the generator cancels what has not started. On threads it also waits for what has, since
+    such tasks may hold the caller's buffers; worker processes hold none, and are killed with their pool.
+    """
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) >= ahead:
+                yield result_of(pending[0])
+                pending.popleft()
+        while pending:
+            yield result_of(pending[0])
+            pending.popleft()
+    finally:
+        if not isinstance(pool, ProcessPool):
+            wait([future for future in pending if not future.cancel()])

@@ -1,0 +1,83 @@
+"""The table of everything that a set of sources holds."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from gdsio.columns import Ints, Records, Spans, bounds_of, expand_ranges
+from gdsio.errors import Reject
+
+NO_LABEL = -1
+# The `container` of a member whose bytes are in `Catalog.inline`, such as a caption from a list.
+INLINE = -1
+
+MEMBER = np.dtype(
+    [
+        ("container", "<i4"),  # index into Catalog.containers, or INLINE
+        ("field", "<i4"),  # index into Catalog.fields; for a picture, its own extension
+        ("offset", "<i8"),  # of the data, in the plain tar or in Catalog.inline; 0 for a loose file
+        ("size", "<i8"),
+        ("mtime_ns", "<i8"),  # of a loose file
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Container:
+    """A tar, or the folder that the names of loose files are relative to."""
+
+    kind: Literal["folder", "tar"]
+    path: str  # absolute
+    size: int = 0  # of a tar on disk, when it was listed
+    mtime_ns: int = 0
+    compression: Literal["gzip", "bzip2", "xz"] | None = None
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Columns of samples. Sample i owns `members[first_member[i]:first_member[i + 1]]`, picture first."""
+
+    keys: Spans
+    labels: Ints  # from folders, or NO_LABEL. A `cls` member beats it
+    first_member: Ints
+    members: Records
+    names: Spans  # per member: its name in the tar, or its path from the container's folder
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def pictures(self) -> Ints:
+        """Each sample's picture, as an index into `members`."""
+        return self.first_member[:-1]
+
+    def take(self, which: Ints) -> Self:
+        """The given samples, in that order. Keys and names share their buffers with these."""
+        first = self.first_member[which]
+        counts = self.first_member[which + 1] - first
+        rows = expand_ranges(first, counts)
+        return type(self)(
+            self.keys[which], self.labels[which], bounds_of(counts), self.members[rows], self.names[rows]
+        )
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Samples in input order, with what the listing turned down or passed over."""
+
+    samples: Samples
+    containers: tuple[Container, ...]
+    fields: tuple[str, ...]  # as they are written after a key and a dot: "txt", "cls", "seg.png"
+    inline: bytes
+    classes: tuple[str, ...]  # class names by label, when labels have names
+    rejects: tuple[Reject, ...]
+    ignored: int  # files and samples with no image in them
+
+    def origin(self, container: int, name: bytes) -> tuple[str, str | None]:
+        """The `source` and `member` by which a user finds a picture."""
+        holder = self.containers[container]
+        if holder.kind == "tar":
+            return holder.path, os.fsdecode(name)
+        return os.path.join(holder.path, os.fsdecode(name)), None
