@@ -19,6 +19,10 @@ class MachineError(GdsioError, RuntimeError):
     """A disk, a GPU or a worker process failed. The inputs are not to blame."""
 
 
+class GpuMemoryError(MachineError):
+    """The GPU has no room for this piece of work. A smaller piece may fit."""
+
+
 class BadInputError(GdsioError):
     """An input cannot be converted, and `on_error` is "stop"."""
 

@@ -16,7 +16,11 @@ from gdsio.errors import MachineError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_WORKER_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loky takes one large photo for a leak, and warns
+}
 _is_worker = False
 
 

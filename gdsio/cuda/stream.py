@@ -1,0 +1,150 @@
+"""A CUDA stream with its own memory pool: all that a stage needs to work on a GPU.
+
+The hand-over rule: leaving `with stream:` waits for the stream. A stage passes a buffer on, or drops one
+that another stream allocated, only after such a wait. So no buffer is read before it is written or reused
+while it is read. Buffers that a stream allocated for itself can be dropped at any time.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gdsio.columns import Array
+from gdsio.cuda.pinned import PinnedPool
+from gdsio.errors import GpuMemoryError, MachineError
+
+Dimensions = int | tuple[int, ...]
+_OUT_OF_MEMORY = ("cudaErrorMemoryAllocation", "CUDA_ERROR_OUT_OF_MEMORY")
+
+
+def address(array: Array) -> int:
+    """Where a GPU array starts, for the pointers in a kernel's tables."""
+    return int(array.data.ptr)
+
+
+@contextlib.contextmanager
+def cuda_errors() -> Iterator[None]:
+    """Report CuPy's errors as faults of the machine."""
+    try:
+        yield
+    except Exception as error:
+        if not type(error).__module__.startswith("cupy"):
+            raise
+        cause = str(error).strip().split("\n")[0]
+        if isinstance(error, MemoryError) or any(name in cause for name in _OUT_OF_MEMORY):
+            raise GpuMemoryError(f"the GPU is out of memory: {cause}") from error
+        raise MachineError(f"CUDA failed: {cause}") from error
+
+
+def _as_tuple(dimensions: Dimensions) -> tuple[int, ...]:
+    return tuple(map(int, dimensions)) if isinstance(dimensions, tuple) else (int(dimensions),)
+
+
+class Stream:
+    """Used by one thread at a time, inside `with`."""
+
+    def __init__(self, device: int, pinned: PinnedPool | None = None) -> None:
+        import cupy
+
+        self._cupy = cupy
+        self.device = device
+        self.pinned = pinned or PinnedPool()
+        with cuda_errors(), cupy.cuda.Device(device):
+            self._stream = cupy.cuda.Stream(non_blocking=True)
+            self._done = cupy.cuda.Event(block=True, disable_timing=True)  # sleeps, where a stream spins
+        self._pool = cupy.cuda.MemoryPool()
+        self._uploading: list[NDArray[Any]] = []
+        self._entered: list[contextlib.ExitStack] = []
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(cuda_errors())
+            stack.enter_context(self._cupy.cuda.Device(self.device))
+            stack.enter_context(self._stream)
+            stack.callback(self.synchronize)
+            self._entered.append(stack.pop_all())
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._entered.pop().__exit__(kind, error, trace)
+
+    @property
+    def handle(self) -> int:
+        return int(self._stream.ptr)
+
+    def synchronize(self) -> None:
+        self._done.record(self._stream)
+        self._done.synchronize()
+        self._uploading.clear()
+
+    def empty(self, shape: Dimensions, dtype: DTypeLike = np.uint8) -> Array:
+        """An uninitialised array, aligned to 256 bytes. Records come as their bytes."""
+        shape, kind = _as_tuple(shape), np.dtype(dtype)
+        nbytes = math.prod(shape) * kind.itemsize
+        if kind.names:
+            shape, kind = (nbytes,), np.dtype(np.uint8)
+        with cuda_errors():
+            return self._cupy.ndarray(shape, kind, self._pool.malloc(max(nbytes, 1)))
+
+    def zeros(self, shape: Dimensions, dtype: DTypeLike = np.uint8) -> Array:
+        array = self.empty(shape, dtype)
+        if array.nbytes:
+            array.data.memset_async(0, array.nbytes, self._stream)
+        return array
+
+    def upload(self, host: NDArray[Any]) -> Array:
+        """A copy on the GPU. `host` must not change until the stream has been waited for."""
+        array = self.empty(host.shape, host.dtype)
+        self.copy(array, host)
+        return array
+
+    def copy(self, target: Array, source: Array) -> None:
+        """Copy the bytes of a host or GPU array to the start of a contiguous GPU array."""
+        if not source.nbytes:
+            return
+        if isinstance(source, np.ndarray):
+            source = np.ascontiguousarray(source)
+            self._uploading.append(source)
+            target.data.copy_from_host_async(source.ctypes.data, source.nbytes, self._stream)
+        else:
+            target.data.copy_from_device_async(source.data, source.nbytes, self._stream)
+
+    def download(self, array: Array, dtype: DTypeLike | None = None) -> NDArray[Any]:
+        """A contiguous GPU array as a flat host array of its own dtype or of `dtype`. Waits for it."""
+        host = self.pinned.take(array.nbytes)
+        if array.nbytes:
+            array.data.copy_to_host_async(host.ctypes.data, array.nbytes, self._stream)
+        self.synchronize()
+        return host.view(dtype or array.dtype)
+
+    def launch(self, kernel: Any, blocks: Dimensions, threads: Dimensions, *arguments: Any) -> None:
+        """Queue a kernel. Arguments are GPU arrays, integers, or host arrays, which are uploaded first."""
+        grid = _as_tuple(blocks)
+        if all(grid):
+            passed = tuple(map(self._argument, arguments))
+            kernel(grid, _as_tuple(threads), passed, stream=self._stream)
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return self.upload(value)
+        return np.int64(value) if isinstance(value, int | np.integer) else value
+
+    def reserve(self, nbytes: int) -> None:
+        """Start the pool with one block for allocations to be cut from, so that it never fragments."""
+        with contextlib.suppress(GpuMemoryError):
+            self.empty(nbytes)
+
+    def free_unused(self) -> None:
+        """Give the pool's idle memory back to the driver."""
+        self._pool.free_all_blocks()
+
+    @property
+    def held_bytes(self) -> int:
+        return int(self._pool.total_bytes())

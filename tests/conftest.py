@@ -1,0 +1,30 @@
+import os
+
+import pytest
+
+from gdsio.cuda import driver
+from gdsio.cuda.stream import Stream
+from tests import emulator
+
+HAS_GPU = bool(driver.query().cards)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        if os.environ.get("GDSIO_REQUIRE_GPU"):
+            pytest.fail(f"GDSIO_REQUIRE_GPU is set, but {driver.query().problem}")
+        pytest.skip("needs a real GPU")
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """The real GPU where there is one, and the emulator elsewhere. True for the real one."""
+    if not HAS_GPU:
+        emulator.install(monkeypatch)
+    return HAS_GPU
+
+
+@pytest.fixture
+def stream(cuda):
+    with Stream(0) as entered:
+        yield entered

@@ -1,0 +1,170 @@
+"""The part of CuPy that gdsio uses, on host memory.
+
+Memory starts as junk and ends at a page that cannot be touched, so a kernel that reads what nothing
+wrote gives wrong results, and one that runs past a buffer crashes.
+"""
+
+import contextlib
+import ctypes
+import mmap
+import types
+import weakref
+
+import numpy as np
+
+from tests.emulator.compiler import RawModule  # noqa: F401
+
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+TOTAL_MEMORY = 16 << 30
+allocations = weakref.WeakSet()
+
+
+class OutOfMemoryError(MemoryError):
+    __module__ = "cupy.cuda.memory"
+
+
+class Memory:
+    def __init__(self, size):
+        if size + used_bytes() > TOTAL_MEMORY:
+            raise OutOfMemoryError(f"Out of memory allocating {size} bytes")
+        room = -(-size // 16) * 16
+        guard = -(-room // mmap.PAGESIZE) * mmap.PAGESIZE
+        self._pages = mmap.mmap(-1, guard + mmap.PAGESIZE, mmap.MAP_PRIVATE)
+        start = np.frombuffer(self._pages, np.uint8).ctypes.data
+        _mprotect(start + guard, mmap.PAGESIZE, 0)
+        self.ptr, self.size = start + guard - room, size
+        ctypes.memset(self.ptr, 0xCD, min(room, 16 << 20))
+        allocations.add(self)
+
+
+def used_bytes():
+    return sum(reference().size for reference in allocations.data.copy() if reference())
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id=-1):
+        self.ptr, self.size, self._owner = ptr, size, owner
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem, self.ptr = mem, mem.ptr + offset
+
+    def _reach(self, size):
+        assert self.ptr + size <= self.mem.ptr + self.mem.size, "a copy runs past its allocation"
+        return self.ptr
+
+    def memset_async(self, value, size, stream):
+        ctypes.memset(self._reach(size), value, size)
+
+    def copy_from_host_async(self, source, size, stream):
+        ctypes.memmove(self._reach(size), source, size)
+
+    def copy_from_device_async(self, source, size, stream):
+        ctypes.memmove(self._reach(size), source._reach(size), size)
+
+    def copy_to_host_async(self, target, size, stream):
+        ctypes.memmove(target, self._reach(size), size)
+
+
+class MemoryPool:
+    def malloc(self, size):
+        return MemoryPointer(Memory(size), 0)
+
+    def free_all_blocks(self):
+        pass
+
+    def total_bytes(self):
+        return 0
+
+
+class ndarray:
+    """Not a NumPy array, so that host code which touches GPU memory fails here too."""
+
+    device = types.SimpleNamespace(id=0)
+
+    def __init__(self, shape, dtype, memptr):
+        self._memory = memptr.mem
+        whole = (ctypes.c_ubyte * memptr.mem.size).from_address(memptr.mem.ptr)
+        whole.owner = memptr.mem
+        self._host = np.ndarray(shape, dtype, whole, memptr.ptr - memptr.mem.ptr)
+
+    def _derive(self, host):
+        view = object.__new__(ndarray)
+        view._memory, view._host = self._memory, host
+        return view
+
+    @property
+    def data(self):
+        return MemoryPointer(self._memory, self._host.ctypes.data - self._memory.ptr)
+
+    @property
+    def __cuda_array_interface__(self):
+        return self._host.__array_interface__
+
+    def __getattr__(self, name):
+        if name in ("shape", "dtype", "nbytes", "size", "ndim", "strides", "flags", "__dlpack__"):
+            return getattr(self._host, name)
+        if name in ("reshape", "view", "transpose"):
+            return lambda *arguments: self._derive(getattr(self._host, name)(*arguments))
+        raise AttributeError(name)
+
+    def __dlpack_device__(self):
+        return self._host.__dlpack_device__()
+
+    def __len__(self):
+        return len(self._host)
+
+    def __getitem__(self, which):
+        return self._derive(self._host[which])
+
+    def __array__(self, *_, **__):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed")
+
+    def get(self):
+        return self._host.copy()
+
+
+def asarray(host):
+    array = ndarray(host.shape, host.dtype, MemoryPool().malloc(max(host.nbytes, 1)))
+    array._host[...] = host
+    return array
+
+
+class _Immediate(contextlib.nullcontext):
+    """A device, stream or event where all work is done as soon as it is queued."""
+
+    ptr = 0
+
+    def __init__(self, *_, **__):
+        super().__init__(self)
+
+    def synchronize(self):
+        pass
+
+    def record(self, stream=None):
+        pass
+
+
+class PinnedMemoryPointer(bytearray):
+    def __init__(self, size, offset):
+        super().__init__(size)
+
+    def size(self):
+        return len(self)
+
+
+cuda = types.SimpleNamespace(
+    Device=_Immediate,
+    Stream=_Immediate,
+    Event=_Immediate,
+    MemoryPool=MemoryPool,
+    MemoryPointer=MemoryPointer,
+    UnownedMemory=UnownedMemory,
+    PinnedMemory=int,
+    PinnedMemoryPointer=PinnedMemoryPointer,
+    runtime=types.SimpleNamespace(
+        deviceSynchronize=lambda: None, memGetInfo=lambda: (TOTAL_MEMORY - used_bytes(), TOTAL_MEMORY)
+    ),
+)
