@@ -1,0 +1,39 @@
+"""From whatever a file stores to opaque 8-bit RGB."""
+
+import numpy as np
+from PIL import Image
+
+from gdsio.codec.cpu.metadata import in_srgb
+from gdsio.codec.cpu.verdicts import BadImage
+
+
+def to_eight_bits(grey: Image.Image, white: int = 65535) -> Image.Image:
+    """Deep grey scaled by its full range. Pillow's `convert` would clip it."""
+    levels = np.rint(np.arange(white + 1) * (255 / white)).astype(np.uint8)
+    return Image.fromarray(levels[np.asarray(grey)])
+
+
+def to_rgb(image: Image.Image, profile: object, background: tuple[int, int, int]) -> Image.Image:
+    """Mode RGB or RGBX. The profile comes before the blend, since the background is sRGB already."""
+    if image.mode in ("F", "I"):
+        kind = "floating-point" if image.mode == "F" else "signed or 32-bit"
+        raise BadImage(f"{kind} samples, which have no fixed range to scale to 8 bits")
+    if image.mode.startswith("I;16"):
+        image = to_eight_bits(image)
+    colours, alpha = _split_alpha(image)
+    colours = in_srgb(colours, profile)
+    if colours.mode not in ("RGB", "RGBX"):
+        colours = colours.convert("RGB")
+    if alpha is None:
+        return colours
+    blended = Image.new("RGB", colours.size, background)
+    blended.paste(colours, mask=alpha)
+    return blended
+
+
+def _split_alpha(image: Image.Image) -> tuple[Image.Image, Image.Image | None]:
+    plain = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
+    if image.has_transparency_data:
+        image = image if image.mode == plain + "A" else image.convert(plain + "A")
+        return image.convert(plain), image.getchannel("A")
+    return (image.convert(plain) if image.mode in ("1", "P") else image), None

@@ -1,0 +1,88 @@
+"""From the bytes of a file to its picture."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from gdsio.codec.cpu import metadata
+from gdsio.codec.cpu.colour import to_rgb
+from gdsio.codec.cpu.formats import format_of
+from gdsio.codec.cpu.heif import HeifFile
+from gdsio.codec.cpu.jpeg import JpegFile
+from gdsio.codec.cpu.pillow import AvifFile, PillowFile, PnmFile, WebpFile
+from gdsio.codec.cpu.png import PngFile
+from gdsio.codec.cpu.tiff import TiffFile
+from gdsio.codec.cpu.verdicts import check_size, judged
+from gdsio.options import PILLOW_MAX_PIXELS, Pixels
+from gdsio.parallel import in_worker
+
+Encoded = bytes | memoryview | NDArray[np.uint8]
+
+
+class PictureFile(Protocol):
+    """A file whose header has been read. `size` is as stored, before `orientation` is applied."""
+
+    size: tuple[int, int]
+    orientation: int
+    profile: object
+
+    def load(self) -> Image.Image:
+        """The first frame as stored, in any of Pillow's modes."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """A file's format, and the size of its picture when upright."""
+
+    format: str
+    width: int
+    height: int
+
+
+def decode(data: Encoded, pixels: Pixels) -> Image.Image:
+    """The upright picture of a file at full size, in mode RGB or RGBX, with no metadata."""
+    content = bytes(data)
+    format = format_of(content)
+    if in_worker():  # Pillow refuses at twice this, and still guards what its plug-ins allocate on opening
+        Image.MAX_IMAGE_PIXELS = -(-max(pixels.max_pixels, PILLOW_MAX_PIXELS) // 2)
+    return judged(format, lambda: _picture(_open(format, content), pixels))
+
+
+def describe(data: Encoded) -> Description:
+    """What a file's header says. Its pixels may still be damaged."""
+    content = bytes(data)
+    format = format_of(content)
+    file = judged(format, lambda: _open(format, content))
+    return Description(format, *metadata.upright_size(file.size, file.orientation))
+
+
+def _open(format: str, data: bytes) -> PictureFile:
+    match format:
+        case "JPEG":
+            return JpegFile(data)
+        case "PNG":
+            return PngFile(data)
+        case "WebP":
+            return WebpFile(data)
+        case "TIFF":
+            return TiffFile(data)
+        case "AVIF":
+            return AvifFile(data)
+        case "HEIF":
+            return HeifFile(data)
+        case "PNM":
+            return PnmFile(data)
+    return PillowFile(format, data)
+
+
+def _picture(file: PictureFile, pixels: Pixels) -> Image.Image:
+    check_size(*file.size, pixels.max_pixels)
+    image = to_rgb(file.load(), file.profile if pixels.icc == "srgb" else None, pixels.background)
+    image = metadata.upright(image, file.orientation)
+    if type(image) is not Image.Image:  # a plug-in's object keeps the file and its metadata alive
+        image = image.copy()
+    image.info = {}
+    return image

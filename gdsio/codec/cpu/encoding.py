@@ -1,0 +1,28 @@
+"""From pictures to the bytes of output files."""
+
+import io
+from typing import Any
+
+from PIL import Image
+
+from gdsio.codec.cpu.verdicts import BadImage
+from gdsio.options import MAX_SIDE, Encoding
+
+
+def encode(image: Image.Image, encoding: Encoding) -> bytes:
+    """An RGB or RGBX picture as a file with no metadata. BadImage if the format cannot hold its size."""
+    if max(image.size) > (most := MAX_SIDE[encoding.format]):
+        size = f"{image.width}x{image.height} pixels"
+        raise BadImage(f"too large for {encoding.format}: {size}, and a side may be {most} at most")
+    if image.info or (image.mode != "RGB" and encoding.format != "jpeg"):
+        image = image.convert("RGB")
+        image.info = {}  # Pillow would copy a comment or a profile from it
+    file = io.BytesIO()
+    image.save(file, encoding.format, **_save_options(encoding))
+    return file.getvalue()
+
+
+def _save_options(encoding: Encoding) -> dict[str, Any]:
+    if encoding.format == "jpeg":
+        return {"quality": encoding.quality, "subsampling": ":".join(encoding.subsampling)}
+    return {"quality": encoding.quality} if encoding.format == "webp" else {}

@@ -1,0 +1,99 @@
+"""Bytes left over when a scan has given all its blocks: padding, or the sign of a damaged scan?
+
+Damage throws a decoder out of step. It soon falls back in, but may have counted too many blocks by then, and
+stops early with a shifted picture. What it leaves is then true scan data, which padding is not.
+"""
+
+import re
+from collections.abc import Iterator
+
+from gdsio.codec.cpu.jpeg_markers import DHT, Header, Scan, Segment
+from gdsio.codec.cpu.verdicts import damaged
+
+Codes = dict[str, int]  # a Huffman table: symbols by their bits
+
+_TEXT = re.compile(rb"[\0\t\n\r -~]{4,}")
+_RESTART = re.compile(rb"\xff[\xd0-\xd7]")
+_SHORTEST_FILL = 4
+_FILL_KEPT = 2  # a scan's own last bytes may look like the fill
+_MOST_UNEXPLAINED = 64
+_FOLLOWED_BYTES = 4096  # ample for a decoder to fall into step from anywhere
+
+
+def without_leftover(header: Header, scans: list[Scan], count: int) -> bytes:
+    """The data of the last of `scans` without its last `count` bytes, which no block needed."""
+    data = scans[-1].data
+    unfilled = data.rstrip(data[-1:])
+    if len(data) - len(unfilled) >= max(count, _SHORTEST_FILL):
+        # All the fill goes: a cut download that is padded with zeros must not pass for a whole one.
+        return data[: len(unfilled) + _FILL_KEPT]
+    if not _TEXT.fullmatch(data[-count:]) and _is_scan_data(header, scans, count):
+        raise damaged("JPEG", "its scan is corrupt, and holds more than its picture")
+    return data[:-count]
+
+
+def _is_scan_data(header: Header, scans: list[Scan], count: int) -> bool:
+    frame = header.frame
+    blocks = _blocks_of_mcu(header, scans)
+    if frame.is_progressive or frame.is_lossless or frame.is_arithmetic or not blocks:
+        return count > _MOST_UNEXPLAINED
+    tail = _RESTART.split(scans[-1].data[-_FOLLOWED_BYTES:])[-1].replace(b"\xff\0", b"\xff")
+    return _ends_with_mcu(f"{int.from_bytes(tail):0{8 * len(tail)}b}", blocks)
+
+
+def _blocks_of_mcu(header: Header, scans: list[Scan]) -> list[tuple[Codes, Codes]]:
+    """The DC and AC tables of each block of an MCU. Empty if the file relies on standard tables."""
+    tables = dict(_huffman_tables(header.segments + [table for scan in scans for table in scan.tables]))
+    selectors = scans[-1].header[1:-3]
+    blocks = []
+    for component, slots in zip(selectors[::2], selectors[1::2], strict=True):
+        dc, ac = tables.get(slots >> 4), tables.get(16 + slots % 16)
+        if dc is None or ac is None:
+            return []
+        across, down = header.frame.sampling[component] if len(selectors) > 2 else (1, 1)
+        blocks += [(dc, ac)] * (across * down)
+    return blocks
+
+
+def _huffman_tables(segments: list[Segment]) -> Iterator[tuple[int, Codes]]:
+    for body in (body for marker, body in segments if marker == DHT):
+        while body:
+            codes, code, position = {}, 0, 17
+            for length, count in enumerate(body[1:17], 1):
+                for symbol in body[position : position + count]:
+                    codes[f"{code:0{length}b}"] = symbol
+                    code += 1
+                code, position = code * 2, position + count
+            yield body[0], codes
+            body = body[position:]
+
+
+def _ends_with_mcu(bits: str, blocks: list[tuple[Codes, Codes]]) -> bool:
+    """Whether `bits` end as an encoder ends a scan: a whole MCU, then ones up to the byte's end."""
+    position = 0
+    while position <= len(bits):
+        if len(bits) - position < 8 and "0" not in bits[position:]:
+            return True
+        for dc, ac in blocks:
+            position = _after_block(bits, position, dc, ac)
+    return False
+
+
+def _after_block(bits: str, position: int, dc: Codes, ac: Codes) -> int:
+    size, position = _symbol(bits, position, dc)
+    position += size
+    coefficient = 1
+    while coefficient < 64:
+        symbol, position = _symbol(bits, position, ac)
+        zeros, size = divmod(symbol, 16)
+        if not size and zeros != 15:
+            break
+        coefficient, position = coefficient + zeros + 1, position + size
+    return position
+
+
+def _symbol(bits: str, position: int, codes: Codes) -> tuple[int, int]:
+    for end in range(position + 1, position + 17):
+        if (symbol := codes.get(bits[position:end])) is not None:
+            return symbol, end
+    return 0, position + 17  # as libjpeg does with a code that is in no table

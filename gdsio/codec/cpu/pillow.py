@@ -1,0 +1,112 @@
+"""Pillow's plug-ins, made strict whatever the program's own settings are."""
+
+import importlib
+import io
+import types
+
+from PIL import Image, ImageFile
+
+from gdsio.codec.cpu import metadata
+from gdsio.codec.cpu.colour import to_eight_bits
+from gdsio.codec.cpu.verdicts import BadImage, truncated
+
+_PLUGINS = {"JPEG 2000": "Jpeg2K", "PNM": "Ppm", "WebP": "WebP"}
+
+# Pillow's own loader, seeing LOAD_TRUNCATED_IMAGES as false. The real setting belongs to the program.
+_load_tiles = types.FunctionType(
+    ImageFile.ImageFile.load.__code__, {**vars(ImageFile), "LOAD_TRUNCATED_IMAGES": False}
+)
+
+
+def open_as(format: str, data: bytes) -> ImageFile.ImageFile:
+    """Like `Image.open`, but with one plug-in only, and keeping the cause when that refuses the file."""
+    name = _PLUGINS.get(format, format.capitalize())
+    plugin = importlib.import_module(f"PIL.{name}ImagePlugin")
+    if not getattr(plugin, "SUPPORTED", True):
+        raise BadImage(f"{format} needs a build of Pillow that supports it")
+    opener = next(value for key, value in vars(plugin).items() if key.lower() == f"{name}ImageFile".lower())
+    image: ImageFile.ImageFile = opener(io.BytesIO(data))
+    return image
+
+
+def load_whole(image: ImageFile.ImageFile) -> Image.Image:
+    """Load `image`, raising if its data is cut or broken."""
+    if image.tile and image.tile[0].codec_name != "libtiff":  # the other loaders always raise
+        _load_tiles(image)
+    image.load()
+    return image
+
+
+class PillowFile:
+    def __init__(self, format: str, data: bytes) -> None:
+        self._format, self._length = format, len(data)
+        self._image = open_as(format, data)
+        self.size = self._image.size
+        self.orientation = metadata.orientation(self._image.info)
+        self.profile: object = self._image.info.get("icc_profile")
+
+    def load(self) -> Image.Image:
+        is_uncompressed = any(tile.codec_name in ("raw", "ppm", "ppm_plain") for tile in self._image.tile)
+        least_bits = 1 if self._image.mode in ("1", "L", "P") else 16
+        if is_uncompressed and self.size[0] * self.size[1] * least_bits > 8 * self._length:
+            raise truncated(self._format)  # known before any memory is taken for it
+        return load_whole(self._image)
+
+
+class PnmFile(PillowFile):
+    def __init__(self, data: bytes) -> None:
+        super().__init__("PNM", data)
+
+    def load(self) -> Image.Image:
+        image = super().load()
+        return to_eight_bits(image) if image.mode == "I" else image  # Pillow stretches it to 16 bits
+
+
+class AvifFile(PillowFile):
+    def __init__(self, data: bytes) -> None:
+        try:
+            super().__init__("AVIF", data)
+        except (MemoryError, Warning):
+            raise
+        except Exception:  # broken EXIF fails the whole file, unless its item has a type that nobody reads
+            super().__init__("AVIF", data.replace(b"\0\0Exif", b"\0\0skip", 1))
+
+
+class WebpFile:
+    """Its header is read here, since Pillow allocates the canvas twice over on opening."""
+
+    def __init__(self, data: bytes) -> None:
+        if len(data) < max(_little(data[4:8]) + 8, 30):
+            raise truncated("WebP")
+        self._data = data
+        chunks = _riff_chunks(data)
+        self.size = _webp_size(data[12:16], data[20:30])
+        self.orientation = metadata.orientation({"exif": chunks.get(b"EXIF"), "xmp": chunks.get(b"XMP ")})
+        self.profile: object = chunks.get(b"ICCP")
+
+    def load(self) -> Image.Image:
+        return load_whole(open_as("WebP", self._data))
+
+
+def _little(field: bytes) -> int:
+    return int.from_bytes(field, "little")
+
+
+def _riff_chunks(data: bytes) -> dict[bytes, bytes]:
+    """The first chunk of each kind."""
+    chunks: dict[bytes, bytes] = {}
+    position, end = 12, _little(data[4:8])
+    while position < end:
+        length = _little(data[position + 4 : position + 8])
+        chunks.setdefault(data[position : position + 4], data[position + 8 : position + 8 + length])
+        position += 8 + length + length % 2
+    return chunks
+
+
+def _webp_size(kind: bytes, header: bytes) -> tuple[int, int]:
+    if kind == b"VP8X":
+        return _little(header[4:7]) + 1, _little(header[7:10]) + 1
+    if kind == b"VP8L":
+        bits = _little(header[1:5])
+        return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+    return _little(header[6:8]) & 0x3FFF, _little(header[8:10]) & 0x3FFF

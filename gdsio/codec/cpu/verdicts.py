@@ -1,0 +1,74 @@
+"""Why a file gives no picture, and telling a bad file from a failing machine."""
+
+import re
+import threading
+import warnings
+from collections.abc import Callable
+from typing import TypeVar
+
+from PIL import Image
+
+from gdsio.errors import GdsioError, MachineError
+
+Result = TypeVar("Result")
+
+MAX_SIDE = 1_000_000  # Pillow spends 8 bytes a row, so a pixel limit alone does not bound memory
+_OUT_OF_MEMORY = re.compile(r"out of memory|insufficient memory|memory allocation fail|error -9$", re.I)
+_CUT_SHORT = re.compile(r"truncated|not enough (image )?data|end of file|\bEOF\b", re.I)
+_changing_filters = threading.Lock()
+
+
+class BadImage(GdsioError):
+    """A file gives no picture. The message is the cause, without the file's name."""
+
+
+def truncated(format: str, detail: str = "the file ends before its picture does") -> BadImage:
+    return BadImage(f"truncated {format}: {detail}")
+
+
+def damaged(format: str, detail: str) -> BadImage:
+    return BadImage(f"damaged {format}: {detail}")
+
+
+def check_size(width: int, height: int, max_pixels: int) -> None:
+    if width * height > max_pixels:
+        raise BadImage(f"too large: {width}x{height} pixels, and max_pixels is {max_pixels}")
+    if max(width, height) > MAX_SIDE:
+        raise BadImage(f"too large: {width}x{height} pixels, and a side may be {MAX_SIDE} at most")
+
+
+def judged(format: str, work: Callable[[], Result]) -> Result:
+    """`work()`, with whatever a decoding library raises laid on the file or on the machine."""
+    try:
+        return _despite_warnings(work)
+    except (GdsioError, ImportError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise BadImage(f"too large for PIL.Image.MAX_IMAGE_PIXELS: {str(error).split(',')[0]}") from error
+    except Exception as error:
+        detail = " ".join(str(error).split())[:200] or type(error).__name__
+        if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(detail):
+            raise MachineError(f"out of memory while decoding a {format} image") from error
+        if isinstance(error, OSError) and error.errno:  # the file is in memory, so this is not about it
+            raise MachineError(f"cannot decode {format} images: {detail}") from error
+        raise (truncated(format) if _CUT_SHORT.search(detail) else damaged(format, detail)) from error
+
+
+def unless_broken(read_metadata: Callable[[], Result]) -> Result | None:
+    """`read_metadata()`, or None if it fails: broken metadata never costs an image."""
+    try:
+        return read_metadata()
+    except (MemoryError, Warning):
+        raise
+    except Exception:
+        return None
+
+
+def _despite_warnings(work: Callable[[], Result]) -> Result:
+    """Run `work` again if the program's filters made an error of one of Pillow's warnings."""
+    try:
+        return work()
+    except Warning:
+        with _changing_filters, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"PIL\.|pillow_heif\.")
+            return work()
