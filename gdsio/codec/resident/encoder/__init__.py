@@ -1,0 +1,5 @@
+"""A baseline JPEG encoder for whole batches on the GPU, whose files equal libjpeg-turbo's byte for byte."""
+
+from gdsio.codec.resident.encoder.batch import encode, working_bytes
+
+__all__ = ["encode", "working_bytes"]

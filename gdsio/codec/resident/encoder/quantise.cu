@@ -1,0 +1,75 @@
+// From pixels to quantised coefficients in coding order.
+#include "dct.cuh"
+#include "samples.cuh"
+
+// How many slots back the nearest block with pixels in it lies. An MCU that overhangs the picture is filled
+// up with dummy blocks, which repeat the DC coefficient before them and have no others.
+INLINE int distance_to_real_block(const Picture& picture, int2 origin, int slot, int luma_across) {
+    const bool has_right = origin.x + 8 < picture.width, has_bottom = origin.y + 8 < picture.height;
+    const int column = slot % luma_across, row = slot / luma_across;
+    if (row && !has_bottom) return slot - has_right;
+    return column && !has_right;
+}
+
+INLINE void read_block(const TileSamples& samples, int which, int* block) {
+#pragma unroll
+    for (int row = 0; row < 8; row++) {
+        const uint2 bytes = *(const uint2*)samples.at[row][which];
+#pragma unroll
+        for (int i = 0; i < 8; i++) block[8 * row + i] = __byte_perm(i < 4 ? bytes.x : bytes.y, 0, 0x4440 + i % 4);
+    }
+}
+
+// Rounds halves away from zero. The product is exact, because value times divisor stays below 2^32.
+INLINE int quantise(int value, Divisor divisor) {
+    const int magnitude = __umulhi(abs(value) + divisor.half, divisor.reciprocal);
+    return value < 0 ? -magnitude : magnitude;
+}
+
+// Stores the AC coefficients behind a zero in the place of DC, and returns the bits that they will take.
+INLINE int store_ac(const int* block, const ComponentTables& tables, uint4* coefficients) {
+    constexpr int ZIGZAG[64] = ZIGZAG_ORDER;
+    int bits = 0, zeros = 0;
+    u32 pairs[4] = {};
+#pragma unroll
+    for (int k = 1; k < 64; k++) {
+        const int value = quantise(block[ZIGZAG[k]], tables.divisors[k]);
+        bits += tables.ac_costs[zeros][size_of(value)];
+        zeros = value ? 0 : zeros + 1;
+        pairs[k % 8 / 2] = k % 2 ? __byte_perm(pairs[k % 8 / 2], value, 0x5410) : value;
+        if (k % 8 == 7) coefficients[own_vector(k / 8)] = uint4{pairs[0], pairs[1], pairs[2], pairs[3]};
+    }
+    return bits + (zeros ? code_length(tables.ac_codes[END_OF_BLOCK]) : 0);
+}
+
+KERNEL __launch_bounds__(TILE_BLOCKS, TILES_PER_SM)
+quantise_tiles(const Picture* pictures, const i64* tile_bounds, i64 count, const Format* __restrict__ format,
+               uint4* __restrict__ coefficients, BlockSummary* __restrict__ summaries) {
+    __shared__ TileSamples samples;
+    __shared__ int2 origins[TILE_BLOCKS / 3];
+    const BlockPlace place(tile_bounds, count, format);
+    const Picture picture = pictures[place.picture];
+
+    const int mcu = place.index / place.mcu_blocks();
+    const int2 origin = {mcu % picture.mcus_across * 8 * format->luma_across,
+                         mcu / picture.mcus_across * 8 * format->luma_down};
+    if (place.slot == 0) origins[threadIdx.x / place.mcu_blocks()] = origin;
+    __syncthreads();
+    if (place.luma_blocks == 4) convert_tile<2, 2>(picture, origins, samples);
+    else if (place.luma_blocks == 2) convert_tile<2, 1>(picture, origins, samples);
+    else convert_tile<1, 1>(picture, origins, samples);
+    __syncthreads();
+    if (place.index >= picture.blocks) return;
+
+    int block[64];
+    const int back = place.is_chroma() ? 0 : distance_to_real_block(picture, origin, place.slot, format->luma_across);
+    read_block(samples, threadIdx.x - back, block);
+    transform_block(block);
+    if (back) {
+#pragma unroll
+        for (int i = 1; i < 64; i++) block[i] = 0;
+    }
+    const ComponentTables& tables = format->components[place.is_chroma()];
+    const int dc = quantise(block[0], tables.divisors[0]);
+    summaries[own_summary()] = {i16(dc), u16(store_ac(block, tables, coefficients))};
+}

@@ -1,0 +1,47 @@
+"""Every kernel file passes the compiler that users' machines run, which needs no GPU."""
+
+import ctypes
+from pathlib import Path
+
+import pytest
+
+import gdsio
+from gdsio.cuda.kernels import COMPILE_OPTIONS, read_source
+
+PACKAGE = Path(gdsio.__file__).parent
+SOURCES = sorted(str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.cu"))
+
+
+@pytest.fixture(scope="module")
+def nvrtc():
+    pathfinder = pytest.importorskip("cuda.pathfinder", reason="cuda-pathfinder is needed to find NVRTC")
+    try:
+        return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
+    except pathfinder.DynamicLibNotFoundError:
+        pytest.skip("NVRTC is not installed; the nvidia-cuda-nvrtc-cu12 wheel has it")
+
+
+def compile_for(nvrtc, capability, source):
+    """Whether `source` compiles to machine code, and what the compiler said."""
+    program, size = ctypes.c_void_p(), ctypes.c_size_t()
+    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None) == 0
+    options = [option.encode() for option in (*COMPILE_OPTIONS, f"--gpu-architecture=sm_{capability}")]
+    status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
+    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+    log = ctypes.create_string_buffer(size.value)
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    return status == 0, log.value.decode()
+
+
+@pytest.mark.parametrize("capability", [75, 90])
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_kernel_file_compiles(nvrtc, name, capability):
+    compiled, log = compile_for(nvrtc, capability, read_source(PACKAGE / name))
+    assert compiled, log
+
+
+def test_an_instruction_of_newer_gpus_is_caught(nvrtc):
+    source = "__global__ void add(unsigned* sum) { *sum = __reduce_add_sync(~0u, threadIdx.x); }"
+    assert compile_for(nvrtc, 90, source)[0]
+    assert not compile_for(nvrtc, 75, source)[0]
