@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gdsio.columns import Array
-from gdsio.cuda.pinned import PinnedPool
+from gdsio.cuda.buffers import PinnedPool
 from gdsio.errors import GpuMemoryError, MachineError
 
 Dimensions = int | tuple[int, ...]

@@ -25,6 +25,8 @@ class OutOfMemoryError(MemoryError):
 
 
 class Memory:
+    device_id = 0
+
     def __init__(self, size):
         if size + used_bytes() > TOTAL_MEMORY:
             raise OutOfMemoryError(f"Out of memory allocating {size} bytes")
@@ -147,24 +149,20 @@ class _Immediate(contextlib.nullcontext):
         pass
 
 
-class PinnedMemoryPointer(bytearray):
-    def __init__(self, size, offset):
-        super().__init__(size)
-
-    def size(self):
-        return len(self)
-
-
 cuda = types.SimpleNamespace(
     Device=_Immediate,
     Stream=_Immediate,
     Event=_Immediate,
+    Memory=Memory,
     MemoryPool=MemoryPool,
     MemoryPointer=MemoryPointer,
     UnownedMemory=UnownedMemory,
     PinnedMemory=int,
-    PinnedMemoryPointer=PinnedMemoryPointer,
+    PinnedMemoryPointer=lambda size, offset: mmap.mmap(-1, size, mmap.MAP_PRIVATE),
+    nvrtc=types.SimpleNamespace(getVersion=lambda: (13, 0)),
     runtime=types.SimpleNamespace(
-        deviceSynchronize=lambda: None, memGetInfo=lambda: (TOTAL_MEMORY - used_bytes(), TOTAL_MEMORY)
+        deviceSynchronize=lambda: None,
+        getDeviceCount=lambda: 1,
+        memGetInfo=lambda: (TOTAL_MEMORY - used_bytes(), TOTAL_MEMORY),
     ),
 )

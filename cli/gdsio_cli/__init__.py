@@ -1,0 +1,1 @@
+"""The `gdsio` command. It uses gdsio's public names only."""

@@ -1,0 +1,103 @@
+"""Reused pools of the large buffers that pass from one stage, or one program, to the next."""
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gdsio.columns import Array, Bytes, round_up
+
+ALIGNMENT = 4096  # what GDS needs for a transfer to go direct
+_SMALLEST = 1 << 16
+# A block serves requests down to this share of its size, so that small tables do not hold large blocks.
+_MOST_WASTE = 16
+
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    size: int
+    memory: Any
+
+
+class _Pool:
+    """A block returns when the last view of its buffer is dropped."""
+
+    def __init__(self, wait_for_users: Callable[[], None] = lambda: None) -> None:
+        self._wait_for_users = wait_for_users
+        self._idle: list[_Block] = []
+        self._returned: deque[_Block] = deque()  # finalisers can run anywhere, so they take no lock
+        self._lock = threading.Lock()
+
+    def _block(self, nbytes: int, allocate: Callable[[int], Any]) -> _Block:
+        wanted = max(nbytes, _SMALLEST)
+        with self._lock:
+            block = self._pop(wanted, wanted * _MOST_WASTE)
+            if block is None and self._collect():
+                block = self._pop(wanted, wanted * _MOST_WASTE)
+            if block is None:
+                # The new block replaces one that it can stand in for, so the pool does not creep.
+                self._pop(wanted // _MOST_WASTE, wanted)
+        size = round_up(wanted, 1 << (wanted.bit_length() - 4))  # the next batch may be a little larger
+        return block or _Block(size, allocate(size))
+
+    def _pop(self, least: int, most: int) -> _Block | None:
+        fitting = (block for block in self._idle if least <= block.size <= most)
+        block = min(fitting, key=lambda block: block.size, default=None)
+        if block:
+            self._idle.remove(block)
+        return block
+
+    def _collect(self) -> bool:
+        returned = [self._returned.popleft() for _ in range(len(self._returned))]
+        if returned:
+            self._wait_for_users()
+        self._idle += returned
+        return bool(returned)
+
+    def _return_with(self, owner: object, block: _Block) -> None:
+        pool = weakref.ref(self)  # a buffer that outlives its pool must not keep the other blocks
+        weakref.finalize(owner, _give_back, pool, block).atexit = False
+
+    def clear(self) -> None:
+        """Free every block that is not in use."""
+        with self._lock:
+            self._collect()
+            self._idle.clear()
+
+
+def _give_back(reference: "weakref.ref[_Pool]", block: _Block) -> None:
+    if pool := reference():
+        pool._returned.append(block)
+
+
+class PinnedPool(_Pool):
+    """Page-locked host memory, which costs about a second per GiB to make."""
+
+    def take(self, nbytes: int) -> Bytes:
+        from cupy import cuda
+
+        block = self._block(nbytes, lambda size: cuda.PinnedMemoryPointer(cuda.PinnedMemory(size), 0))
+        array = np.frombuffer(block.memory, np.uint8, nbytes)
+        self._return_with(array, block)
+        return array
+
+
+class _Lease:
+    """The owner of a GPU array, whose end tells the pool that the array is gone."""
+
+
+class GpuPool(_Pool):
+    """Memory on the current GPU, for any stream."""
+
+    def take(self, nbytes: int) -> Array:
+        import cupy
+
+        block, lease = self._block(nbytes + ALIGNMENT, cupy.cuda.Memory), _Lease()
+        self._return_with(lease, block)
+        start = round_up(block.memory.ptr, ALIGNMENT)
+        memory = cupy.cuda.UnownedMemory(start, max(nbytes, 1), lease, block.memory.device_id)
+        return cupy.ndarray((nbytes,), np.uint8, cupy.cuda.MemoryPointer(memory, 0))

@@ -1,0 +1,74 @@
+"""One GPU's streams and buffers, shared by the threads of a pipeline."""
+
+import contextlib
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+from gdsio.columns import Array
+from gdsio.cuda.buffers import GpuPool, PinnedPool
+from gdsio.cuda.stream import Stream, cuda_errors
+from gdsio.errors import GpuMemoryError
+
+# Batches further down the pipeline free their memory as they finish, so a full GPU is worth a short wait.
+_PATIENCE_SECONDS = (0.0, 0.05, 0.2, 1.0)
+
+
+class Gpu:
+    def __init__(self, index: int) -> None:
+        import cupy
+
+        self.index = index
+        self.pinned = PinnedPool()
+        self._between_stages = GpuPool()
+        # A caller may drop a batch while its kernels are still queued, on streams that we cannot know.
+        self._for_callers = GpuPool(cupy.cuda.runtime.deviceSynchronize)
+        self._streams: list[Stream] = []
+        self._idle: dict[int, list[Stream]] = defaultdict(list)
+        self._lock = threading.Lock()
+        with cuda_errors(), cupy.cuda.Device(index):
+            self.free_bytes = int(cupy.cuda.runtime.memGetInfo()[0])
+
+    @contextlib.contextmanager
+    def stream(self, workspace: int = 0) -> Iterator[Stream]:
+        """Lend an entered stream, whose pool holds about `workspace` bytes between uses."""
+        with self._lock:
+            idle = self._idle[workspace]
+            if not idle:
+                idle.append(Stream(self.index, self.pinned))
+                self._streams.append(idle[0])
+            stream = idle.pop()
+        try:
+            with stream:
+                if workspace and not workspace <= stream.held_bytes <= workspace * 1.1:
+                    stream.free_unused()
+                    stream.reserve(workspace)
+                yield stream
+        finally:
+            with self._lock:
+                idle.append(stream)
+
+    def buffer(self, nbytes: int, *, for_caller: bool = False) -> Array:
+        """An aligned buffer that may outlive the current stream's work. Call it inside `stream()`."""
+        pool = self._for_callers if for_caller else self._between_stages
+        for seconds in _PATIENCE_SECONDS:
+            with contextlib.suppress(GpuMemoryError), cuda_errors():
+                return pool.take(int(nbytes))
+            time.sleep(seconds)
+            self.free_unused()
+        with cuda_errors():
+            return pool.take(int(nbytes))
+
+    def free_unused(self) -> None:
+        import cupy
+
+        with cuda_errors(), cupy.cuda.Device(self.index):
+            self._between_stages.clear()
+            self._for_callers.clear()
+            for stream in self._streams:
+                stream.free_unused()
+
+    def close(self) -> None:
+        self.free_unused()
+        self.pinned.clear()

@@ -1,0 +1,88 @@
+"""nvImageCodec and kvikio for the emulated GPU."""
+
+import contextlib
+import io
+import os
+import types
+
+import numpy as np
+from PIL import Image
+
+from tests.emulator import cupy
+
+transfers = []  # (through cuFile, "read" or "write", buffer address, size, file offset)
+
+
+def host_view(array):
+    return array._host if isinstance(array, cupy.ndarray) else array
+
+
+def make_nvimgcodec(real):
+    """The real library's CPU encoder, and a decoder as credulous as its GPU one."""
+
+    class Decoder:
+        def __init__(self, *_):
+            pass
+
+        def decode(self, sources, params, cuda_stream):
+            return list(map(decode_without_checking, sources))
+
+    def decode_without_checking(source):
+        assert isinstance(source, np.ndarray), "nvImageCodec needs its input on the host"
+        return cupy.asarray(np.asarray(Image.open(io.BytesIO(source.tobytes() + b"\xff\xd9")).convert("RGB")))
+
+    def encoder(device, threads, backends):
+        return real.Encoder(real.NVIMGCODEC_DEVICE_CPU_ONLY, 1, [real.Backend(real.BackendKind.CPU_ONLY)])
+
+    replaced = {
+        "Decoder": Decoder,
+        "Encoder": encoder,
+        "CodeStream": lambda view: view,
+        "as_images": lambda arrays, stream: real.as_images(list(map(host_view, arrays))),
+    }
+    return types.SimpleNamespace(**vars(real) | replaced)
+
+
+_settings = {"num_threads": 1, "compat_mode": "AUTO"}
+
+
+def _set(name, value):
+    restore = contextlib.ExitStack()
+    restore.callback(_settings.__setitem__, name, _settings[name])
+    _settings[name] = value
+    return restore
+
+
+class CuFile:
+    def __init__(self, path, flags):
+        self._descriptor = os.open(path, os.O_RDONLY if flags == "r" else os.O_RDWR)
+        self._through_cufile = _settings["compat_mode"] == "OFF"
+
+    def pread(self, buffer, size, offset, task_size):
+        return self._transfer("read", os.preadv, buffer, size, offset)
+
+    def pwrite(self, buffer, size, offset, task_size):
+        return self._transfer("write", os.pwritev, buffer, size, offset)
+
+    def _transfer(self, verb, call, buffer, size, offset):
+        def get():
+            view = host_view(buffer)
+            through_cufile = self._through_cufile and view is not buffer
+            transfers.append((through_cufile, verb, view.ctypes.data, size, offset))
+            try:
+                return call(self._descriptor, [view], offset)
+            except OSError as error:
+                raise RuntimeError(f"POSIX error on p{verb}: {error.strerror}") from None
+
+        return types.SimpleNamespace(get=get)
+
+    def close(self):
+        os.close(self._descriptor)
+
+
+kvikio = types.SimpleNamespace(
+    __path__=[],
+    CuFile=CuFile,
+    CompatMode=types.SimpleNamespace(ON="ON", OFF="OFF"),
+    defaults=types.SimpleNamespace(get=_settings.get, set=_set),
+)
