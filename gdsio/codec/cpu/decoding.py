@@ -82,7 +82,5 @@ def _picture(file: PictureFile, pixels: Pixels) -> Image.Image:
     check_size(*file.size, pixels.max_pixels)
     image = to_rgb(file.load(), file.profile if pixels.icc == "srgb" else None, pixels.background)
     image = metadata.upright(image, file.orientation)
-    if type(image) is not Image.Image:  # a plug-in's object keeps the file and its metadata alive
-        image = image.copy()
     image.info = {}
     return image

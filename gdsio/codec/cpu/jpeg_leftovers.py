@@ -12,10 +12,9 @@ from gdsio.codec.cpu.verdicts import damaged
 
 Codes = dict[str, int]  # a Huffman table: symbols by their bits
 
-_TEXT = re.compile(rb"[\0\t\n\r -~]{4,}")
+_TEXT = b"\0\t\n\r" + bytes(range(32, 127))
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
-_SHORTEST_FILL = 4
-_FILL_KEPT = 2  # a scan's own last bytes may look like the fill
+_SHORTEST_PADDING = 6
 _MOST_UNEXPLAINED = 64
 _FOLLOWED_BYTES = 4096  # ample for a decoder to fall into step from anywhere
 
@@ -23,11 +22,13 @@ _FOLLOWED_BYTES = 4096  # ample for a decoder to fall into step from anywhere
 def without_leftover(header: Header, scans: list[Scan], count: int) -> bytes:
     """The data of the last of `scans` without its last `count` bytes, which no block needed."""
     data = scans[-1].data
-    unfilled = data.rstrip(data[-1:])
-    if len(data) - len(unfilled) >= max(count, _SHORTEST_FILL):
-        # All the fill goes: a cut download that is padded with zeros must not pass for a whole one.
-        return data[: len(unfilled) + _FILL_KEPT]
-    if not _TEXT.fullmatch(data[-count:]) and _is_scan_data(header, scans, count):
+    # Plain padding goes whole, or a cut file would pass with the padding decoded as its lower part.
+    # A few bytes are spared, since the scan's own last ones may look the same.
+    for alphabet, spared in ((data[-1:], 2), (_TEXT, 24)):
+        start = len(data.rstrip(alphabet))
+        if len(data) - start >= max(count, _SHORTEST_PADDING):
+            return data[: min(start + spared, len(data) - count)]
+    if _is_scan_data(header, scans, count):
         raise damaged("JPEG", "its scan is corrupt, and holds more than its picture")
     return data[:-count]
 

@@ -34,7 +34,7 @@ class Frame:
     width: int
     height: int
     sampling: dict[int, tuple[int, int]]  # blocks across and down in an MCU, by component id
-    components: int
+    components: int  # some encoders give several of them one id
 
     @property
     def is_progressive(self) -> bool:
@@ -68,7 +68,7 @@ class Header:
 
 
 def read_header(data: bytes) -> Header:
-    segments = []
+    segments: list[Segment] = []
     for segment, start, _ in _walk(data, 2):
         if segment.marker == SOS:
             frames = [each for each in segments if each.marker in _FRAMES]
@@ -127,7 +127,6 @@ def _frame(segment: Segment) -> Frame:
     if len(body) < 9 or len(body) != 6 + 3 * body[5]:
         raise damaged("JPEG", "its frame header is not valid")
     precision, height, width = struct.unpack_from(">BHH", body)
-    # Some encoders give several components one id, and libjpeg then goes by their order.
     sampling = {body[at]: divmod(body[at + 1], 16) for at in range(6, len(body), 3)}
     if not width or not all(1 <= factor <= 4 for pair in sampling.values() for factor in pair):
         raise damaged("JPEG", "its frame header is not valid")

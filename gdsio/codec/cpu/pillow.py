@@ -30,11 +30,12 @@ def open_as(format: str, data: bytes) -> ImageFile.ImageFile:
 
 
 def load_whole(image: ImageFile.ImageFile) -> Image.Image:
-    """Load `image`, raising if its data is cut or broken."""
-    if image.tile and image.tile[0].codec_name != "libtiff":  # the other loaders always raise
+    """The pixels of `image`, apart from its file. Raises if the data is cut or broken."""
+    has_own_loader = image.format in ("AVIF", "WEBP") or getattr(image, "use_load_libtiff", False)
+    if not has_own_loader:  # those that have one are always strict
         _load_tiles(image)
     image.load()
-    return image
+    return image._new(image.im)
 
 
 class PillowFile:

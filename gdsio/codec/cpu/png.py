@@ -89,12 +89,12 @@ class PngFile:
     def _samples(self, image: Image.Image, stream: bytes) -> NDArray[np.integer]:
         """The values that the file holds."""
         if self._depth < 8:
-            return np.asarray(image.convert("L"), np.uint8) >> (8 - self._depth)
+            return np.asarray(image.convert("L").point(lambda level: level >> (8 - self._depth)))
         if self._depth == 8 or self._colour == _GREY:
             return np.asarray(image)
         low_bytes = open_as("PNG", stream)  # Pillow keeps one byte of a colour: the other one, told this
         low_bytes.tile = [tile._replace(args="RGB;16L") for tile in low_bytes.tile]
-        return np.asarray(image, np.uint16) << 8 | np.asarray(load_whole(low_bytes), np.uint16)
+        return np.asarray(np.asarray(image, np.uint16) << 8 | np.asarray(load_whole(low_bytes)))
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
