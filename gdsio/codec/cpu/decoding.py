@@ -48,7 +48,7 @@ def decode(data: Encoded, pixels: Pixels) -> Image.Image:
     format = format_of(content)
     if in_worker():  # Pillow refuses at twice this, and still guards what its plug-ins allocate on opening
         Image.MAX_IMAGE_PIXELS = -(-max(pixels.max_pixels, PILLOW_MAX_PIXELS) // 2)
-    return judged(format, lambda: _picture(_open(format, content), pixels))
+    return judged(format, lambda: _picture(format, content, pixels))
 
 
 def describe(data: Encoded) -> Description:
@@ -78,8 +78,9 @@ def _open(format: str, data: bytes) -> PictureFile:
     return PillowFile(format, data)
 
 
-def _picture(file: PictureFile, pixels: Pixels) -> Image.Image:
-    check_size(*file.size, pixels.max_pixels)
+def _picture(format: str, data: bytes, pixels: Pixels) -> Image.Image:
+    file = _open(format, data)
+    check_size(*file.size, len(data), pixels.max_pixels)
     image = to_rgb(file.load(), file.profile if pixels.icc == "srgb" else None, pixels.background)
     image = metadata.upright(image, file.orientation)
     image.info = {}

@@ -10,8 +10,8 @@ import simplejpeg
 from PIL import Image
 
 from gdsio.codec.cpu import metadata
-from gdsio.codec.cpu.jpeg_leftovers import without_leftover
-from gdsio.codec.cpu.jpeg_markers import APP0, SOS, Scan, Segment, read_header, read_scans
+from gdsio.codec.cpu.jpeg_leftovers import without_leftover, without_padding
+from gdsio.codec.cpu.jpeg_markers import APP0, SOS, Frame, Header, Scan, Segment, read_header, read_scans
 from gdsio.codec.cpu.pillow import load_whole, open_as
 from gdsio.codec.cpu.verdicts import BadImage, damaged, truncated
 
@@ -20,7 +20,9 @@ _LAYOUTS = {1: ("GRAY", "L", "L"), 3: ("RGBX", "RGBX", "RGBX"), 4: ("CMYK", "CMY
 _LEFTOVER = re.compile(r"(\d+) extraneous bytes before marker 0x([0-9a-f]{2})")
 _RAN_OUT = re.compile(r"premature end|found marker 0xe. instead of RST")
 _NEEDS_PILLOW = re.compile(r"subsampling level|Unsupported color conversion")
-_MOST_ATTEMPTS = 32
+_ENDS_EARLY = "its data ends before its picture does"
+_MOST_ATTEMPTS = 48
+_LAST_LABEL = 15
 _NOISE = b"\xb6\x6d\xdb" * 100
 _NOISY_TAIL = _NOISE + b"".join(bytes([0xFF, restart]) + _NOISE for restart in range(0xD0, 0xD8))
 
@@ -35,64 +37,80 @@ class JpegFile:
 
     def load(self) -> Image.Image:
         scans = read_scans(self._data, self._header)
-        self._check(scans)
-        trimmed: list[int] = []
+        _check(self._header.frame, scans)
+        stream = _Stream(self._header, scans)
         for _ in range(_MOST_ATTEMPTS):
             try:
-                return self._decode_strictly(scans)
+                return self._decode_strictly(stream)
             except ValueError as error:
                 if _NEEDS_PILLOW.search(str(error)):
-                    return self._decode_with_pillow(scans)
+                    return self._decode_with_pillow(stream)
                 if _RAN_OUT.search(str(error)):
-                    raise truncated("JPEG", "its data ends before its picture does") from error
+                    raise truncated("JPEG", _ENDS_EARLY) from error
                 if not (leftover := _LEFTOVER.search(str(error))):
                     raise
-                self._trim(scans, int(leftover[1]), int(leftover[2], 16), trimmed)
+                stream.trim(int(leftover[1]), label=int(leftover[2], 16) - APP0)
         raise damaged("JPEG", "stray bytes follow too many of its scans")
 
-    def _check(self, scans: list[Scan]) -> None:
-        frame = self._header.frame
-        if frame.precision != 8:
-            raise BadImage(f"a {frame.precision}-bit JPEG, which gdsio does not read")
-        if frame.components not in _LAYOUTS:
-            raise BadImage(f"a JPEG of {frame.components} components, which gdsio does not read")
-        if frame.is_arithmetic:
-            if not scans[-1].is_closed:  # such a decoder never runs out of data, so this is the only sign
-                raise truncated("JPEG", "it is arithmetic-coded and has no end marker")
-        elif 8 * sum(len(scan.data) for scan in scans) < frame.width * frame.height // 64:
-            raise truncated("JPEG", "its data ends before its picture does")  # a block takes a bit at least
-
-    def _stream(self, scans: list[Scan], tail: bytes = b"") -> bytes:
-        """After each scan comes an empty APPn segment, by which libjpeg's warnings tell the scan."""
-        parts = [b"\xff\xd8", *map(Segment.encoded, self._header.segments)]
-        for number, scan in enumerate(scans):
-            parts += map(Segment.encoded, [*scan.tables, Segment(SOS, scan.header)])
-            parts += scan.data, tail if scan is scans[-1] else b"", Segment(APP0 + number % 16, b"").encoded()
-        return b"".join([*parts, b"\xff\xd9"])
-
-    def _decode_strictly(self, scans: list[Scan]) -> Image.Image:
+    def _decode_strictly(self, stream: "_Stream") -> Image.Image:
         colour_space, mode, raw_mode = _LAYOUTS[self._header.frame.components]
-        samples = simplejpeg.decode_jpeg(self._stream(scans), colour_space, strict=True)
+        samples = simplejpeg.decode_jpeg(stream.encoded(), colour_space, strict=True)
         return Image.frombuffer(mode, self.size, samples, "raw", raw_mode, 0, 1)
 
-    def _decode_with_pillow(self, scans: list[Scan]) -> Image.Image:
+    def _decode_with_pillow(self, stream: "_Stream") -> Image.Image:
         """Pillow hides libjpeg's warnings, but only a cut scan gives other pixels when noise follows it."""
-        image = load_whole(open_as("JPEG", self._stream(scans)))
+        if not (last := stream.scans[-1]).is_closed:
+            last.data = without_padding(last.data, 0) or last.data
+        image = load_whole(open_as("JPEG", stream.encoded()))
         if not self._header.frame.is_arithmetic:
-            with_noise = load_whole(open_as("JPEG", self._stream(scans, _NOISY_TAIL)))
-            if image.tobytes() != with_noise.tobytes():
-                raise truncated("JPEG", "its data ends before its picture does")
+            last.data += _NOISY_TAIL
+            if image.tobytes() != load_whole(open_as("JPEG", stream.encoded())).tobytes():
+                raise truncated("JPEG", _ENDS_EARLY)
         return image
 
-    def _trim(self, scans: list[Scan], count: int, marker: int, trimmed: list[int]) -> None:
-        """Remove the `count` bytes that libjpeg skipped before `marker`, unless they show damage."""
-        earliest = trimmed[-1] if trimmed else 0
-        number = next((n for n in range(earliest, len(scans)) if APP0 + n % 16 == marker), None)
-        if number is None:
-            raise damaged("JPEG", "there are stray bytes inside a scan")
-        scan = scans[number]
-        if number in trimmed:  # libjpeg reads a few bytes ahead, and leaves those out of its count
+
+def _check(frame: Frame, scans: list[Scan]) -> None:
+    if frame.precision != 8:
+        raise BadImage(f"a {frame.precision}-bit JPEG, which gdsio does not read")
+    if frame.components not in _LAYOUTS:
+        raise BadImage(f"a JPEG of {frame.components} components, which gdsio does not read")
+    if frame.is_arithmetic:
+        if not scans[-1].is_closed:  # such a decoder never runs out of data, so this is the only sign
+            raise truncated("JPEG", "it is arithmetic-coded and has no end marker")
+    elif 8 * sum(len(scan.data) for scan in scans) < frame.width * frame.height // 64:
+        raise truncated("JPEG", _ENDS_EARLY)  # a block takes one bit at least
+
+
+class _Stream:
+    """What the decoder is given.
+
+    A warning of stray bytes names only the marker after them. So an empty APPn segment follows each scan,
+    whose n is the scan's label: its number counted from the first scan that is still in doubt.
+    """
+
+    def __init__(self, header: Header, scans: list[Scan]) -> None:
+        self._header, self.scans = header, scans
+        self._first_in_doubt = 0
+        self._last_trimmed = -1
+
+    def encoded(self) -> bytes:
+        parts = [b"\xff\xd8", *map(Segment.encoded, self._header.segments)]
+        for number, scan in enumerate(self.scans):
+            label = min(max(number - self._first_in_doubt, 0), _LAST_LABEL)
+            parts += map(Segment.encoded, [*scan.tables, Segment(SOS, scan.header)])
+            parts += scan.data, Segment(APP0 + label, b"").encoded()
+        return b"".join([*parts, b"\xff\xd9"])
+
+    def trim(self, count: int, label: int) -> None:
+        """Remove the `count` bytes that libjpeg skipped before `label`, unless they show damage."""
+        if not 0 <= label <= _LAST_LABEL:
+            raise damaged("JPEG", "its scan is corrupt, with stray bytes between restart markers")
+        number = self._first_in_doubt = self._first_in_doubt + label
+        if label == _LAST_LABEL:  # which all later scans share; the next attempt tells them apart
+            return
+        scan = self.scans[number]
+        if number == self._last_trimmed:  # libjpeg reads a few bytes ahead, and does not count those
             scan.data = scan.data[:-count]
         else:
-            scan.data = without_leftover(self._header, scans[: number + 1], count)
-        trimmed.append(number)
+            scan.data = without_leftover(self._header, self.scans[: number + 1], count)
+        self._last_trimmed = number

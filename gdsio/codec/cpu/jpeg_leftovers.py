@@ -22,15 +22,24 @@ _FOLLOWED_BYTES = 4096  # ample for a decoder to fall into step from anywhere
 def without_leftover(header: Header, scans: list[Scan], count: int) -> bytes:
     """The data of the last of `scans` without its last `count` bytes, which no block needed."""
     data = scans[-1].data
-    # Plain padding goes whole, or a cut file would pass with the padding decoded as its lower part.
-    # A few bytes are spared, since the scan's own last ones may look the same.
+    if unpadded := without_padding(data, count):
+        return unpadded
+    if _is_scan_data(header, scans, count):
+        raise damaged("JPEG", "its scan is corrupt, and holds more than its picture")
+    return data[:-count]
+
+
+def without_padding(data: bytes, count: int) -> bytes | None:
+    """`data` without the repeated byte or the text that it ends in, if that covers its last `count` bytes.
+
+    The whole run goes, or a cut file would pass with the padding decoded as its lower part. Only a few bytes
+    are spared, since the scan's own last ones may look the same.
+    """
     for alphabet, spared in ((data[-1:], 2), (_TEXT, 24)):
         start = len(data.rstrip(alphabet))
         if len(data) - start >= max(count, _SHORTEST_PADDING):
             return data[: min(start + spared, len(data) - count)]
-    if _is_scan_data(header, scans, count):
-        raise damaged("JPEG", "its scan is corrupt, and holds more than its picture")
-    return data[:-count]
+    return None
 
 
 def _is_scan_data(header: Header, scans: list[Scan], count: int) -> bool:

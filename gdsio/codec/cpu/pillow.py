@@ -40,17 +40,12 @@ def load_whole(image: ImageFile.ImageFile) -> Image.Image:
 
 class PillowFile:
     def __init__(self, format: str, data: bytes) -> None:
-        self._format, self._length = format, len(data)
         self._image = open_as(format, data)
         self.size = self._image.size
         self.orientation = metadata.orientation(self._image.info)
         self.profile: object = self._image.info.get("icc_profile")
 
     def load(self) -> Image.Image:
-        is_uncompressed = any(tile.codec_name in ("raw", "ppm", "ppm_plain") for tile in self._image.tile)
-        least_bits = 1 if self._image.mode in ("1", "L", "P") else 16
-        if is_uncompressed and self.size[0] * self.size[1] * least_bits > 8 * self._length:
-            raise truncated(self._format)  # known before any memory is taken for it
         return load_whole(self._image)
 
 

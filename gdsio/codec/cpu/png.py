@@ -21,7 +21,6 @@ _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
 _METADATA_CHUNKS = (b"eXIf", b"iCCP", b"tEXt", b"zTXt", b"iTXt")
 _MOST_METADATA_CHUNKS = 256  # each may inflate to a megabyte
 _END = b"\0\0\0\0IEND\xaeB`\x82"
-_DEFLATE_BEST_RATIO = 1032
 # Left, top, and the steps across and down, of each pass over the picture.
 _ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
 
@@ -43,7 +42,7 @@ class PngFile:
 
     def load(self) -> Image.Image:
         chunks = _pixel_chunks(self._data)
-        if _DEFLATE_BEST_RATIO * sum(map(len, chunks[b"IDAT"])) < self._inflated_length():
+        if not chunks[b"IDAT"]:
             raise truncated("PNG")
         if self._colour == _PALETTE and not chunks[b"PLTE"]:
             raise damaged("PNG", "its palette is missing")
@@ -138,10 +137,7 @@ def _metadata(data: bytes) -> metadata.Info:
 def _may_lack_rows(image: Image.Image) -> bool:
     """Pillow leaves rows at zero, with no error, when the compressed stream ends too soon."""
     width, height = image.size
-    if height == 1:
-        return True
-    last_rows = [
-        image.transform((width, 1), Image.Transform.EXTENT, (0, y - 1, width, y))
-        for y in (height - 1, height)
-    ]
-    return any(not row.tobytes().strip(b"\0") for row in last_rows)
+    last_rows = range(max(height - 2, 0), height)  # the last pass of an interlaced file has every other row
+    # Not `crop`, which answers to the program's MAX_IMAGE_PIXELS.
+    rows = (image.transform((width, 1), Image.Transform.EXTENT, (0, y, width, y + 1)) for y in last_rows)
+    return height == 1 or any(not row.tobytes().strip(b"\0") for row in rows)

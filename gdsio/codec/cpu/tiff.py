@@ -69,5 +69,5 @@ class TiffFile:
         boxes = [tile.extents for tile in self._image.tile]
         covered = sum((right - left) * (bottom - top) for left, top, right, bottom in boxes)
         planes = len(self._image.getbands()) if tags.get(Tag.PlanarConfiguration) == 2 else 1
-        if covered < area * planes or area * sum(tags.get(Tag.BitsPerSample, (1,))[:1]) > 8 * self._length:
+        if covered < area * planes:
             raise truncated("TIFF")

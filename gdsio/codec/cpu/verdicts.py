@@ -13,6 +13,8 @@ from gdsio.errors import GdsioError, MachineError
 Result = TypeVar("Result")
 
 MAX_SIDE = 1_000_000  # Pillow spends 8 bytes a row, so a pixel limit alone does not bound memory
+_ALWAYS_BELIEVED_PIXELS = 40_000_000
+_MOST_PIXELS_PER_BYTE = 10_000  # more than a blank PNG, GIF or Huffman-coded JPEG can hold
 _OUT_OF_MEMORY = re.compile(r"out of memory|insufficient memory|memory allocation fail|error -9$", re.I)
 _CUT_SHORT = re.compile(r"truncated|not enough (image )?data|end of file|\bEOF\b", re.I)
 _changing_filters = threading.Lock()
@@ -30,11 +32,14 @@ def damaged(format: str, detail: str) -> BadImage:
     return BadImage(f"damaged {format}: {detail}")
 
 
-def check_size(width: int, height: int, max_pixels: int) -> None:
+def check_size(width: int, height: int, file_size: int, max_pixels: int) -> None:
+    """Refuse a picture from its header, before any memory is taken for it."""
     if width * height > max_pixels:
         raise BadImage(f"too large: {width}x{height} pixels, and max_pixels is {max_pixels}")
     if max(width, height) > MAX_SIDE:
         raise BadImage(f"too large: {width}x{height} pixels, and a side may be {MAX_SIDE} at most")
+    if width * height > max(_ALWAYS_BELIEVED_PIXELS, _MOST_PIXELS_PER_BYTE * file_size):
+        raise BadImage(f"damaged or truncated: it claims {width}x{height} pixels in only {file_size} bytes")
 
 
 def judged(format: str, work: Callable[[], Result]) -> Result:
@@ -51,7 +56,9 @@ def judged(format: str, work: Callable[[], Result]) -> Result:
             raise MachineError(f"out of memory while decoding a {format} image") from error
         if isinstance(error, OSError) and error.errno:  # the file is in memory, so this is not about it
             raise MachineError(f"cannot decode {format} images: {detail}") from error
-        raise (truncated(format) if _CUT_SHORT.search(detail) else damaged(format, detail)) from error
+        if _CUT_SHORT.search(detail):
+            raise truncated(format) from error
+        raise BadImage(f"damaged or truncated {format}: {detail}") from error
 
 
 def unless_broken(read_metadata: Callable[[], Result]) -> Result | None:
