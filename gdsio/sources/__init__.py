@@ -1,0 +1,27 @@
+"""What there is to read: folders, tars and lists, as one catalog of samples."""
+
+from gdsio.sources.catalog import INLINE, MEMBER, NO_LABEL, Catalog, Container, Problem, Samples
+from gdsio.sources.changes import Changes, changes_since
+from gdsio.sources.keys import RENAMED_PREFIX
+from gdsio.sources.listing import list_sources
+from gdsio.sources.store import load_catalog, save_catalog
+from gdsio.sources.tars import tar_members
+from gdsio.sources.unpack import Unpacker
+
+__all__ = [
+    "INLINE",
+    "MEMBER",
+    "NO_LABEL",
+    "RENAMED_PREFIX",
+    "Catalog",
+    "Changes",
+    "Container",
+    "Problem",
+    "Samples",
+    "Unpacker",
+    "changes_since",
+    "list_sources",
+    "load_catalog",
+    "save_catalog",
+    "tar_members",
+]

@@ -1,5 +1,6 @@
 """The table of everything that a set of sources holds."""
 
+import mmap
 import os
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -12,6 +13,15 @@ from gdsio.errors import Reject
 NO_LABEL = -1
 # The `container` of a member whose bytes are in `Catalog.inline`, such as a caption from a list.
 INLINE = -1
+# The most problems of one kind that a catalog keeps.
+MAX_PROBLEMS = 100
+
+Compression = Literal["gzip", "bzip2", "xz"]
+Labels = Literal["auto", "folders", "none"]
+Naming = Literal["keys", "paths"]
+ProblemKind = Literal[
+    "cut tar", "stale index", "repeated keys", "split samples", "missing shard", "unfinished job"
+]
 
 MEMBER = np.dtype(
     [
@@ -32,7 +42,16 @@ class Container:
     path: str  # absolute
     size: int = 0  # of a tar on disk, when it was listed
     mtime_ns: int = 0
-    compression: Literal["gzip", "bzip2", "xz"] | None = None
+    compression: Compression | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something that the listing coped with, and that other tools may not."""
+
+    kind: ProblemKind
+    source: str
+    detail: str
 
 
 @dataclass(frozen=True)
@@ -70,10 +89,12 @@ class Catalog:
     samples: Samples
     containers: tuple[Container, ...]
     fields: tuple[str, ...]  # as they are written after a key and a dot: "txt", "cls", "seg.png"
-    inline: bytes
+    inline: bytes | mmap.mmap
     classes: tuple[str, ...]  # class names by label, when labels have names
     rejects: tuple[Reject, ...]
     ignored: int  # files and samples with no image in them
+    problems: tuple[Problem, ...] = ()
+    lists: tuple[tuple[str, str], ...] = ()  # each list file's path, and a digest of its rows
 
     def origin(self, container: int, name: bytes) -> tuple[str, str | None]:
         """The `source` and `member` by which a user finds a picture."""

@@ -1,0 +1,142 @@
+"""Joining parts into one catalog."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from gdsio.columns import Ints, Mask, Records, Spans, bounds_of
+from gdsio.errors import Reject
+from gdsio.sources.catalog import (
+    INLINE,
+    MAX_PROBLEMS,
+    MEMBER,
+    NO_LABEL,
+    Catalog,
+    Container,
+    Naming,
+    Problem,
+    Samples,
+)
+from gdsio.sources.keys import KeyMaker
+from gdsio.sources.labels import class_order, listed_numbers
+from gdsio.sources.parts import Part
+
+
+class Builder:
+    """Columns grow as bytearrays, which the allocator extends in place: joining arrays would double them."""
+
+    def __init__(self) -> None:
+        self.rejects: list[Reject] = []
+        self.ignored: Counter[str] = Counter()
+        self.lists: list[tuple[str, str]] = []
+        self.label_places: dict[str, str] = {}  # where each of the lists' labels is first used
+        self.classes: dict[str, int] = {}
+        self.use_classes = True
+        self._problems: list[Problem] = []
+        self._problem_counts: Counter[str] = Counter()
+        self._containers: dict[Container, int] = {}
+        self._fields: dict[str, int] = {}
+        self._listed_labels: dict[str, int] = {}
+        self._columns: defaultdict[str, bytearray] = defaultdict(bytearray)
+        self._text = bytearray()
+        self._inline = bytearray()
+
+    def add(self, part: Part) -> None:
+        container = self._containers.setdefault(part.container, len(self._containers))
+        self.rejects += part.rejects
+        self.ignored.update(part.ignored)
+        self.note(part.problems)
+        classes = self.add_classes(part.classes)
+        if not len(part.members):
+            return
+        members = part.members
+        inline = members["container"] == INLINE
+        members["container"][~inline] = container
+        members["field"] = _numbers(self._fields, part.fields)[members["field"]]
+        if inline.any():
+            labels = self._listed_label_rows(members)
+            members["offset"][inline & ~labels] += len(self._inline)
+            numbers = _numbers(self._listed_labels, part.listed_labels)
+            members["offset"][labels] = numbers[members["offset"][labels]]
+            self._inline += part.inline
+        starts = len(self._text) + bounds_of(part.name_sizes)
+        self._text += part.text
+        self._extend("key_offsets", starts[bounds_of(part.member_counts)[:-1]])
+        self._extend("key_sizes", part.key_sizes)
+        self._extend("members", members)
+        self._extend("name_sizes", part.name_sizes)
+        self._extend("member_counts", part.member_counts)
+        self._extend("labels", np.append(classes, NO_LABEL)[part.labels])
+
+    def add_classes(self, names: Iterable[str]) -> Ints:
+        return _numbers(self.classes, names)
+
+    def note(self, problems: Iterable[Problem]) -> None:
+        for problem in problems:
+            self._problem_counts[problem.kind] += 1
+            if self._problem_counts[problem.kind] <= MAX_PROBLEMS:
+                self._problems.append(problem)
+
+    def finish(self, naming: Naming | None, job_classes: Mapping[str, tuple[str, ...]]) -> Catalog:
+        """The catalog. With no `naming`, keys are left as they were found."""
+        members: Records = np.frombuffer(self._columns["members"], MEMBER)
+        first_member = bounds_of(self._take("member_counts"))
+        labels = self._take("labels")
+        classes = self._number_labels(labels, members, job_classes)
+        offsets, sizes, fields = self._take("key_offsets"), self._take("key_sizes"), tuple(self._fields)
+        containers = tuple(self._containers)
+        if naming:
+            count, first = KeyMaker(naming, self._text, offsets, sizes, first_member, members, fields).run()
+            if count:
+                key = self._text[offsets[first] : offsets[first] + sizes[first]].decode(errors="replace")
+                source = containers[members["container"][first_member[first]]].path
+                detail = f"{count} in all the sources; the first becomes {key}"
+                self.note([Problem("repeated keys", source, detail)])
+        text, name_sizes = np.frombuffer(self._text, np.uint8), self._take("name_sizes")
+        names = Spans(text, bounds_of(name_sizes)[:-1], name_sizes)
+        return Catalog(
+            Samples(Spans(text, offsets, sizes), labels, first_member, members, names),
+            containers,
+            fields,
+            bytes(self._inline),
+            classes,
+            tuple(self.rejects),
+            self.ignored.total(),
+            tuple(self._problems),
+            tuple(self.lists),
+        )
+
+    def _extend(self, column: str, values: Ints | Records) -> None:
+        self._columns[column] += values.tobytes()
+
+    def _take(self, column: str) -> Ints:
+        return np.frombuffer(self._columns.pop(column, bytearray()), np.int64)
+
+    def _listed_label_rows(self, members: Records) -> Mask:
+        rows = (members["container"] == INLINE) & (members["field"] == self._fields.get("cls", -1))
+        return np.asarray(rows)
+
+    def _number_labels(
+        self, labels: Ints, members: Records, job_classes: Mapping[str, tuple[str, ...]]
+    ) -> tuple[str, ...]:
+        """Turn the places of names, in order of first use, into their final labels."""
+        values = listed_numbers(self.label_places)
+        folders = list(self.classes) if self.use_classes else []
+        classes = class_order([*folders, *(self.label_places if values is None else ())], job_classes)
+        numbers = {name: number for number, name in enumerate(classes)}
+        final = [numbers[name] if self.use_classes else NO_LABEL for name in self.classes]
+        labels[:] = np.array([*final, NO_LABEL])[labels]
+        if self._listed_labels:
+            texts = Spans.of([b"%d" % (values or numbers)[label] for label in self._listed_labels])
+            rows = self._listed_label_rows(members)
+            places = members["offset"][rows]
+            members["size"][rows] = texts.sizes[places]
+            members["offset"][rows] = (texts.offsets + len(self._inline))[places]
+            self._inline += texts.buffer.tobytes()
+        return classes
+
+
+def _numbers(table: dict[str, int], names: Iterable[str]) -> Ints:
+    """Each name's place in `table`, which gains those that are new."""
+    return np.array([table.setdefault(name, len(table)) for name in names], np.int64)

@@ -1,0 +1,201 @@
+"""From what the user typed to the folders, tars, lists and images that it means."""
+
+import json
+import os
+import re
+import stat
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import groupby
+
+from gdsio.errors import UsageError
+from gdsio.sources import kinds
+from gdsio.sources.catalog import Problem, ProblemKind
+from gdsio.sources.headers import is_header
+from gdsio.sources.parts import description_of
+from gdsio.sources.patterns import absolute, expand_braces, expand_glob, is_glob
+from gdsio.sources.tars import Tar
+from gdsio.text import looks_like_text
+
+URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://|pipe:")
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: str
+
+
+@dataclass(frozen=True)
+class ListFile:
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    path: str
+
+
+Input = Folder | Tar | ListFile | Image
+
+
+@dataclass
+class Inputs:
+    """The inputs in order, with what was learnt in finding them."""
+
+    exclude: str | None
+    tolerant: bool
+    items: list[Input] = field(default_factory=list)
+    job_classes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by the job's folder
+    ignored: Counter[str] = field(default_factory=Counter)
+    problems: list[Problem] = field(default_factory=list)
+
+    def complain(self, kind: ProblemKind, source: str, detail: str) -> None:
+        if not self.tolerant:
+            raise UsageError(f"{source}: {detail}")
+        self.problems.append(Problem(kind, source, detail))
+
+
+def find_inputs(sources: Sequence[str], exclude: str | None, tolerant: bool) -> Inputs:
+    inputs = Inputs(os.path.realpath(exclude) if exclude else None, tolerant)
+    for exists, run in groupby(sources, os.path.lexists):
+        if exists:
+            _add_named(inputs, [absolute(source) for source in run])
+        else:
+            for source in run:
+                _add_pattern(inputs, source)
+    return inputs
+
+
+def _add_pattern(inputs: Inputs, source: str) -> None:
+    if not source:
+        raise UsageError("a source is an empty string")
+    if URL.match(source):
+        raise UsageError(f"{source}: gdsio reads local files only; download or mount it first")
+    names = expand_braces(os.path.expanduser(source))
+    matched: list[str] = []
+    for name in names:
+        if os.path.lexists(name):
+            matched.append(name)
+        elif is_glob(name):
+            matched += expand_glob(name)
+        else:
+            named_by = f", though {source} names it" if len(names) > 1 else ""
+            inputs.complain("missing shard", name, f"no such file or folder{named_by}")
+    if not matched and any(map(is_glob, names)):
+        inputs.complain(
+            "missing shard", source, "no such file or folder, and as a pattern it matches nothing"
+        )
+    _add_matches(inputs, [absolute(path) for path in matched])
+
+
+def _add_matches(inputs: Inputs, paths: list[str]) -> None:
+    """Matches go by their names, as in a folder. Only if none is an image or a tar can they be lists."""
+    real = cache(os.path.realpath)
+    if inputs.exclude:
+        inside = os.path.join(inputs.exclude, "")
+        paths = [
+            path
+            for path in paths
+            if not os.path.join(real(os.path.dirname(path)), os.path.basename(path), "").startswith(inside)
+        ]
+    if not any(
+        kinds.has_image_name(path) or kinds.has_tar_name(path) or os.path.isdir(path) for path in paths
+    ):
+        _add_named(inputs, paths)
+        return
+    for path in _without_sidecars(paths):
+        if any(kinds.is_hidden(name) and name[0] != "." for name in path.split("/")[-3:]):
+            inputs.ignored["hidden"] += 1
+        elif os.path.isdir(path):
+            _add_folder(inputs, path)
+        elif kinds.has_tar_name(path):
+            inputs.items.append(Tar(path))
+        elif kinds.has_image_name(path):
+            inputs.items.append(Image(path))
+        else:
+            inputs.ignored[description_of(os.fsencode(path))] += 1
+
+
+def _add_named(inputs: Inputs, paths: list[str]) -> None:
+    for path in _without_sidecars(paths):
+        if os.path.isdir(path):
+            _add_folder(inputs, path)
+        else:
+            inputs.items.append(_file_input(path))
+
+
+def _without_sidecars(paths: list[str]) -> list[str]:
+    """`photos/*` names the captions too, but they come with their pictures."""
+    stems = {path.rpartition(".")[0] for path in paths if kinds.has_image_name(path)}
+    suffixes = tuple(f".{extension.decode()}" for extension in kinds.SIDECAR_EXTENSIONS)
+    return [path for path in paths if not (path.endswith(suffixes) and path.rpartition(".")[0] in stems)]
+
+
+def _file_input(path: str) -> Input:
+    """Tell a file by its content, or failing that by its name, so that a bad one becomes a reject."""
+    head, cause = b"", "is not an image, a tar or a list of files"
+    try:
+        if stat.S_ISREG(os.stat(path).st_mode):
+            head = kinds.read_head(path)
+            cause = cause if head else "is empty"
+        else:
+            cause = "is a pipe or a device, and gdsio reads its sources more than once; save it to a file"
+    except OSError as error:
+        cause = kinds.cause_of(error, path)
+    if is_header(head):
+        return Tar(path)
+    if kinds.is_image(head) or kinds.has_image_name(path):
+        return Image(path)
+    if advice := kinds.archive_advice(head):
+        raise UsageError(f"{path}: {advice}")
+    if kinds.compression_of(head) or kinds.has_tar_name(path):
+        return Tar(path)
+    if head and looks_like_text(head):
+        return ListFile(path)
+    raise UsageError(f"{path}: {cause}")
+
+
+def _add_folder(inputs: Inputs, path: str) -> None:
+    if os.path.realpath(path) == inputs.exclude:
+        raise UsageError(f"{path}: is both a source and the destination; write to another folder")
+    if os.path.isfile(os.path.join(path, ".gdsio", "job.json")):
+        _add_job(inputs, path)
+    else:
+        inputs.items.append(Folder(path))
+
+
+def _add_job(inputs: Inputs, path: str) -> None:
+    try:
+        options = json.loads(_read(path, ".gdsio/job.json")).get("options", {})
+        to_files = options.get("to") == "files"
+        finished = os.path.exists(os.path.join(path, ".gdsio/finished" if to_files else "shardindex.json"))
+        index = json.loads(_read(path, "shardindex.json")) if finished and not to_files else {"shardlist": []}
+        shards = [os.path.join(path, shard["url"]) for shard in index["shardlist"]]
+        extension = kinds.NEW_EXTENSIONS.get(options.get("format"), "")
+    except UsageError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise UsageError(f"{path}: the job's record or its shardindex.json is damaged") from error
+    if not finished:
+        inputs.complain("unfinished job", path, "the job that writes here has not finished; rerun it first")
+    if to_files or not finished:
+        inputs.items.append(Folder(path))
+        return
+    for shard in shards:
+        if os.path.lexists(shard):
+            inputs.items.append(Tar(shard, extension.encode() or None))
+        else:
+            inputs.complain("missing shard", shard, "no such file, though shardindex.json names it")
+    if os.path.exists(os.path.join(path, "classes.txt")):
+        inputs.job_classes[path] = tuple(map(os.fsdecode, _read(path, "classes.txt").splitlines()))
+
+
+def _read(folder: str, name: str) -> bytes:
+    path = os.path.join(folder, name)
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise UsageError(f"{path}: {kinds.cause_of(error, path)}") from error

@@ -1,0 +1,216 @@
+"""Giving every sample a key that is safe to write and is nobody else's."""
+
+import re
+from array import array
+from collections.abc import Iterator, Sequence
+from hashlib import blake2b
+from itertools import count
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gdsio.columns import Ints, Records, bounds_of, expand_ranges
+from gdsio.sources.catalog import Naming
+from gdsio.sources.kinds import NEW_EXTENSIONS
+
+MAX_FIELD_BYTES = 64
+# Goes before a sidecar's field when the new picture takes that extension.
+RENAMED_PREFIX = "orig."
+
+Digests = NDArray[np.uint64]
+
+_STEP = 8192
+_NAME_BYTES = {"keys": 100, "paths": 255}
+_MAX_FOLDER_PATH_BYTES = 3000  # leaves DEST some room below PATH_MAX
+_LONGEST_EXTENSION = max(map(len, NEW_EXTENSIONS.values()))
+_JOB_FILES = (b".gdsio", b"classes.txt", b"rejects.jsonl")
+_UNSAFE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_PLAIN_KEY = re.compile(rb"(?!__)(?:[!-\-0-~]+/)*[!-\-0-~]+")  # printable ASCII with no dot
+
+
+def clean(name: bytes) -> str:
+    """`name` with an underscore for each space, control character and byte that is not UTF-8."""
+    return _UNSAFE.sub("_", name.decode(errors="surrogateescape"))
+
+
+def shorten(name: bytes, room: int) -> bytes:
+    """`name`, or as much of it as fits before a digest of the whole."""
+    if len(name) <= room:
+        return name
+    end = room - 9
+    while end > room - 12 and name[end] & 0xC0 == 0x80:  # not inside a character
+        end -= 1
+    return name[:end] + b"-" + blake2b(name, digest_size=4).hexdigest().encode()
+
+
+def digests_of(names: Sequence[bytes]) -> Digests:
+    """Numbers that stand for names, the same in every process."""
+    return np.frombuffer(b"".join([blake2b(name, digest_size=8).digest() for name in names]), "<u8")
+
+
+def _components(path: bytes) -> list[bytes]:
+    return [part for part in path.split(b"/") if part not in (b"", b".", b"..")] or [b"_"]
+
+
+def _safe_key(path: bytes, room: int, suffix: bytes = b"") -> bytes:
+    room -= len(suffix)
+    if len(path) <= room and _PLAIN_KEY.fullmatch(path):
+        return path + suffix
+    key = clean(b"/".join(_components(path))).encode()
+    key = re.sub(rb"^__+(?=[^/]*(?<=__)/)", b"_", key)  # webdataset skips a folder named `__meta__`
+    folder, slash, name = shorten(key, room).rpartition(b"/")
+    return folder + slash + name.replace(b".", b"_") + suffix
+
+
+def _safe_path(path: bytes, room: int, suffix: bytes = b"") -> bytes:
+    *folders, name = _components(path)
+    if folders and folders[0] in _JOB_FILES:
+        folders[0] = b"_" + folders[0]
+    folder = b"/".join(shorten(part, _NAME_BYTES["paths"]) for part in folders)
+    if len(folder) > _MAX_FOLDER_PATH_BYTES:
+        folder = shorten(folder.replace(b"/", b"_"), _NAME_BYTES["paths"])
+    return (folder + b"/" if folder else b"") + shorten(name, room - len(suffix)) + suffix
+
+
+class KeyMaker:
+    """Rewrites keys, held as `text[offset:offset + size]`, by appending to `text`.
+
+    Names are compared by digest. Two that share one only cost the later a needless number.
+    """
+
+    def __init__(
+        self,
+        naming: Naming,
+        text: bytearray,
+        offsets: Ints,
+        sizes: Ints,
+        first_member: Ints,
+        members: Records,
+        fields: Sequence[str],
+    ) -> None:
+        self._text, self._offsets, self._sizes = text, offsets, sizes
+        self._first_member, self._member_fields = first_member, members["field"]
+        self._naming = naming
+        self._safe = _safe_key if naming == "keys" else _safe_path
+        new = NEW_EXTENSIONS.values()
+        self._fields = [(RENAMED_PREFIX + name if name in new else name).encode() for name in fields]
+        self._field_sizes = np.array([max(len(name), _LONGEST_EXTENSION) for name in self._fields], np.int64)
+        self._dotted = np.array([b"." in name for name in self._fields], np.bool_)
+        self._extensions = {name.rpartition(".")[2].encode() for name in (*fields, *new)}
+        self._reserved: set[bytes] = set()
+        if naming == "paths":
+            self._reserved = {b"classes", b"rejects"} if "jsonl" in fields else {b"classes"}
+
+    def run(self) -> tuple[int, int]:
+        """Make every key safe and unique. Returns how many had to be numbered, and the first of them."""
+        changed = self._make_safe()
+        # A key that is as its owner wrote it has the first claim to its name.
+        pending = np.argsort(changed, kind="stable")
+        taken = [np.sort(digests_of(list(self._reserved)))]
+        numbered = first = 0
+        for attempt in count():
+            ranks = self._contest(pending, taken)
+            pending, ranks = pending[ranks > 0], ranks[ranks > 0]
+            if not len(pending):
+                break
+            if attempt == 0:
+                numbered, first = len(pending), int(pending.min())
+            self._number(pending, ranks, attempt)
+        return numbered, first
+
+    def _make_safe(self) -> NDArray[np.bool_]:
+        changed = np.zeros(len(self._sizes), np.bool_)
+        for step in _steps(len(changed)):
+            samples = np.arange(step.start, step.stop)
+            keys = self._keys(samples)
+            safe = list(map(self._safe, keys, self._rooms(samples)))
+            if safe != keys:
+                rows = [row for row, key in enumerate(keys) if key != safe[row]]
+                self._store(samples[rows], [safe[row] for row in rows])
+                changed[samples[rows]] = [keys[row] != b"./" + safe[row] for row in rows]
+            if self._naming == "paths":
+                self._reserve_folders(safe)
+        return changed
+
+    def _reserve_folders(self, keys: list[bytes]) -> None:
+        """Keep `a` from being written as `a.jpg` where that is a folder."""
+        for path in {key.rpartition(b"/")[0] for key in keys}:
+            while b"." in path:
+                stem, _, extension = path.rpartition(b".")
+                if extension in self._extensions:
+                    self._reserved.add(stem)
+                path = path.rpartition(b"/")[0]
+
+    def _contest(self, samples: Ints, taken: list[Digests]) -> NDArray[np.uint32]:
+        """How many were ahead of each sample in claiming a name. Adds the claims to `taken`."""
+        claims, owners = self._claims(samples)
+        order = np.argsort(claims, kind="stable")
+        claims.sort()
+        ranks = np.zeros(len(samples), np.uint32)
+        for step in _steps(len(claims)):
+            ahead = np.arange(step.start, step.stop) - np.searchsorted(claims, claims[step])
+            for earlier in taken:
+                ahead += np.searchsorted(earlier, claims[step], "right") > np.searchsorted(
+                    earlier, claims[step]
+                )
+            claimants = order[step] if owners is None else owners[order[step]]
+            np.maximum.at(ranks, claimants, ahead.astype(np.uint32))
+        taken.append(claims)
+        return ranks
+
+    def _claims(self, samples: Ints) -> tuple[Digests, Ints | None]:
+        """The names that samples need, and whose each is unless they need one apiece.
+
+        As a file, `a` with the sidecar `seg.png` also needs `a.seg`.
+        """
+        several = self._naming == "paths" and bool(self._dotted.any())
+        claims, owners = bytearray(), array("q")
+        for step in _steps(len(samples)):
+            names = self._keys(samples[step])
+            if several:
+                keys, names = names, []
+                for place, (key, sample) in enumerate(zip(keys, samples[step].tolist(), strict=True)):
+                    stems = self._stems(key, sample)
+                    names += stems
+                    owners.extend([step.start + place] * len(stems))
+            claims += digests_of(names).tobytes()
+        return np.frombuffer(claims, "<u8"), np.frombuffer(owners, np.int64) if several else None
+
+    def _stems(self, key: bytes, sample: int) -> set[bytes]:
+        sidecars = self._member_fields[self._first_member[sample] + 1 : self._first_member[sample + 1]]
+        return {key} | {(key + b"." + self._fields[field]).rpartition(b".")[0] for field in sidecars.tolist()}
+
+    def _number(self, samples: Ints, ranks: NDArray[np.uint32], attempt: int) -> None:
+        for step in _steps(len(samples)):
+            chosen = samples[step]
+            if attempt == 0:
+                suffixes = [b"_%d" % (rank + 1) for rank in ranks[step].tolist()]
+            else:  # counting on could take a round for each of `a_2`, `a_3`... that exists
+                suffixes = [b"_%x" % sample for sample in chosen.tolist()]
+            self._store(chosen, list(map(self._safe, self._keys(chosen), self._rooms(chosen), suffixes)))
+
+    def _rooms(self, samples: Ints) -> list[int]:
+        """The bytes left for each key beside a dot and its longest field."""
+        first = self._first_member[samples]
+        counts = self._first_member[samples + 1] - first
+        starts = bounds_of(counts)[:-1]
+        sizes = self._field_sizes[self._member_fields[expand_ranges(first, counts)]]
+        sizes[starts] = _LONGEST_EXTENSION
+        rooms: list[int] = (_NAME_BYTES[self._naming] - 1 - np.maximum.reduceat(sizes, starts)).tolist()
+        return rooms
+
+    def _keys(self, samples: Ints) -> list[bytes]:
+        starts = self._offsets[samples]
+        ranges = zip(starts.tolist(), (starts + self._sizes[samples]).tolist(), strict=True)
+        with memoryview(self._text) as view:
+            return [view[start:stop].tobytes() for start, stop in ranges]
+
+    def _store(self, samples: Ints, keys: list[bytes]) -> None:
+        sizes = np.fromiter(map(len, keys), np.int64, len(keys))
+        self._offsets[samples] = len(self._text) + bounds_of(sizes)[:-1]
+        self._sizes[samples] = sizes
+        self._text += b"".join(keys)
+
+
+def _steps(total: int) -> Iterator[slice]:
+    return (slice(start, min(start + _STEP, total)) for start in range(0, total, _STEP))

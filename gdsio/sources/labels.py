@@ -1,0 +1,41 @@
+"""Numbering the classes that folders, lists and earlier jobs name."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from gdsio.errors import UsageError
+
+# `3.0` is how a data frame writes a whole number in a column with gaps. `3.000` may be three thousand.
+_WHOLE = re.compile(r"([-+]?[0-9]{1,18})(?:[.,]00?)?")
+_NUMERIC = re.compile(r"[-+]?[0-9]*(?:[., '\xa0\u202f][0-9]+)+(?:[eE][-+]?[0-9]+)?|[-+]?[0-9]+")
+_MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
+
+
+def listed_numbers(labels: Mapping[str, str]) -> dict[str, int] | None:
+    """The value of each of the lists' labels, or None if they are names. `labels` says where each is."""
+    whole = {label: int(match[1]) for label in labels if (match := _WHOLE.fullmatch(label))}
+    others = [label for label in labels if label not in whole]
+    for label in others:
+        if _NUMERIC.fullmatch(label):
+            raise UsageError(f'{labels[label]}: the label "{label}" is not a plain whole number or a name')
+    names = [label for label in others if label.lower() not in _MISSING]
+    if names and whole:
+        raise UsageError(
+            f'{labels[names[0]]}: the label "{names[0]}" is a name, but others such as {next(iter(whole))} '
+            "are numbers; make them all names or all numbers"
+        )
+    return None if names else {label: whole.get(label, -1) for label in labels}
+
+
+def class_order(names: Iterable[str], job_classes: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
+    """Class names by label. An earlier job's shards hold numbers already, so its order stands."""
+    wanted = set(names)
+    if not job_classes:
+        return tuple(sorted(wanted))
+    job, classes = max(job_classes.items(), key=lambda item: len(item[1]))
+    if not wanted <= set(classes) or any(other != classes[: len(other)] for other in job_classes.values()):
+        raise UsageError(
+            f"{job}: its classes.txt does not match the classes of the other sources, so one label would "
+            "mean two things; convert the original sources together, or set labels to none"
+        )
+    return classes

@@ -1,0 +1,105 @@
+"""Finding the files that a list names."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import chain, islice
+
+from gdsio.errors import Reject, UsageError
+from gdsio.sources.inputs import URL
+from gdsio.sources.kinds import has_tar_name
+from gdsio.sources.loose import Rows
+from gdsio.sources.parts import PART_FILES
+from gdsio.sources.patterns import absolute
+from gdsio.sources.rows import Row, parse_rows
+from gdsio.sources.spread import batches
+from gdsio.text import read_text
+
+MAX_LIST_BYTES = 8 << 30
+
+_PROBED_ROWS = 100
+_DRIVE = re.compile(r"[a-zA-Z]:[\\/]|\\\\")
+_ODD_PATH = re.compile(r"[\\:]|\.\./|//|/\./|^$|/\.*$|^\.+$")
+
+
+@dataclass
+class Listed:
+    """The rows of a list. Its paths are absolute or from `base`, and all lie below `root`."""
+
+    base: str
+    root: str
+    batches: list[Rows] = field(default_factory=list)
+    tars: list[str] = field(default_factory=list)
+    rejects: list[Reject] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)  # where each is first used
+    digest: str = ""
+
+
+def read_list(path: str) -> Listed:
+    if os.path.getsize(path) > MAX_LIST_BYTES:
+        raise UsageError(f"{path}: is over the limit of 8 GiB for one list; split it into several")
+    folders = os.path.dirname(path), os.getcwd()
+    rows = parse_rows(path, read_text(path), lambda name: any(_exists(base, name) for base in folders))
+    first = list(islice(rows, _PROBED_ROWS))
+    # `find photos > lists/all.txt` names its files from the working folder.
+    base = next((base for base in folders if any(_exists(base, row[1]) for row in first)), folders[0])
+    listed = Listed(base, base)
+    digest = blake2b(digest_size=16)
+    root = None
+    for batch in batches(_usable(listed, path, chain(first, rows)), PART_FILES):
+        _, paths, labels, captions = zip(*batch, strict=True)
+        packed = pack_rows(paths, labels, captions)
+        listed.batches.append(packed)
+        digest.update(b"\0".join((packed.paths, os.fsencode(packed.labels), packed.captions)))
+        parents = {os.path.join(base, name[: name.rfind("/") + 1]) for name in paths}
+        root = os.path.commonpath([*parents, root] if root else parents)
+    if root and os.path.commonpath([root, base]) != base:
+        listed.root = root
+    listed.digest = digest.hexdigest()
+    return listed
+
+
+def pack_rows(paths: Iterable[str], labels: Iterable[str], captions: Iterable[str]) -> Rows:
+    return Rows(
+        os.fsencode("\0".join(paths)), "\0".join(labels), "\0".join(captions).encode(errors="surrogateescape")
+    )
+
+
+def _exists(base: str, name: str) -> bool:
+    spellings = name, name.replace("\\", "/")
+    return bool(name) and any(os.path.lexists(os.path.join(base, spelling)) for spelling in spellings)
+
+
+def _usable(listed: Listed, path: str, rows: Iterable[Row]) -> Iterator[Row]:
+    """The rows that name a loose file, with its path tidied. The others are noted in `listed`."""
+    resolve = lru_cache(maxsize=1024)(absolute)
+    for line, name, label, caption in rows:
+        name = name.removeprefix("./")
+        if _ODD_PATH.search(name) or name.startswith("./"):
+            if cause := _foreign(listed.base, name):
+                listed.rejects.append(Reject(path, f"line {line}", cause))
+                continue
+            if not os.path.lexists(os.path.join(listed.base, name)):
+                name = name.replace("\\", "/")
+            folder, file = os.path.split(os.path.join(listed.base, name))
+            name = os.path.normpath(os.path.join(resolve(folder), file)).replace("//", "/")
+        if has_tar_name(name) and not label and not caption:
+            listed.tars.append(os.path.join(listed.base, name))
+            continue
+        if label and label not in listed.labels:
+            listed.labels[label] = f"{path}: line {line}"
+        yield line, name, label, caption
+
+
+def _foreign(base: str, name: str) -> str | None:
+    """Why a row cannot name a file on this machine."""
+    if not name:
+        return "the row has no path"
+    if URL.match(name):
+        return f"{name} is a URL; gdsio reads local files only, so download it first"
+    if _DRIVE.match(name) and not _exists(base, name):
+        return f"{name} is on a Windows drive; write the paths relative to the list's folder"
+    return None

@@ -1,0 +1,121 @@
+"""Keeping a catalog on disk, as plain arrays and JSON."""
+
+import json
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from gdsio.columns import Array, Spans
+from gdsio.errors import MachineError, Reject, UsageError
+from gdsio.sources.catalog import Catalog, Container, Problem, Samples
+from gdsio.sources.kinds import cause_of
+
+FORMAT_VERSION = 1
+
+
+def save_catalog(catalog: Catalog, folder: str) -> None:
+    """Write the catalog's files into `folder`, and sync them."""
+    arrays = _arrays(catalog.samples)
+    record = {
+        "version": FORMAT_VERSION,
+        "arrays": list(arrays),
+        "inline_bytes": len(catalog.inline),
+        "containers": [list(vars(container).values()) for container in catalog.containers],
+        "fields": catalog.fields,
+        "classes": catalog.classes,
+        "rejects": [(reject.source, reject.member, reject.reason) for reject in catalog.rejects],
+        "ignored": catalog.ignored,
+        "problems": [(problem.kind, problem.source, problem.detail) for problem in catalog.problems],
+        "lists": catalog.lists,
+    }
+    try:
+        os.makedirs(folder, exist_ok=True)
+        for name, array in arrays.items():
+            with _synced(folder, f"{name}.npy") as file:
+                # `np.save` would report a full disk without its cause.
+                np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+                file.write(np.ascontiguousarray(array).view(np.uint8).data)
+        with _synced(folder, "inline.bin") as file:
+            file.write(catalog.inline)
+        with _synced(folder, "catalog.json") as file:
+            file.write(json.dumps(record).encode())
+        _sync_folder(folder)
+    except OSError as error:
+        raise MachineError(f"cannot write the plan in {folder}: {error.strerror}") from error
+
+
+def load_catalog(folder: str) -> Catalog:
+    """A saved catalog. Its columns are mapped read-only, so its size does not matter."""
+    try:
+        with open(os.path.join(folder, "catalog.json"), "rb") as file:
+            record = json.load(file)
+        if record["version"] == FORMAT_VERSION:
+            return _catalog(folder, record)
+    except OSError as error:
+        raise UsageError(
+            f"{error.filename}: the stored plan is damaged: {cause_of(error, folder)}"
+        ) from error
+    except (ValueError, KeyError, TypeError, EOFError) as error:
+        raise UsageError(f"{folder}: the stored plan is damaged: {error}") from error
+    raise UsageError(
+        f"{folder}: the stored plan has format {record['version']}, and this gdsio reads {FORMAT_VERSION}"
+    )
+
+
+def _arrays(samples: Samples) -> dict[str, Array]:
+    arrays = {
+        "labels": samples.labels,
+        "first_member": samples.first_member,
+        "members": samples.members,
+        "names": samples.names.buffer,
+        "name_offsets": samples.names.offsets,
+        "name_sizes": samples.names.sizes,
+        "key_offsets": samples.keys.offsets,
+        "key_sizes": samples.keys.sizes,
+    }
+    return arrays if samples.keys.buffer is samples.names.buffer else {**arrays, "keys": samples.keys.buffer}
+
+
+def _catalog(folder: str, record: dict[str, Any]) -> Catalog:
+    arrays = {
+        name: np.asarray(np.load(os.path.join(folder, f"{name}.npy"), mmap_mode="r"))
+        for name in record["arrays"]
+    }
+    keys = Spans(arrays.get("keys", arrays["names"]), arrays["key_offsets"], arrays["key_sizes"])
+    names = Spans(arrays["names"], arrays["name_offsets"], arrays["name_sizes"])
+    return Catalog(
+        Samples(keys, arrays["labels"], arrays["first_member"], arrays["members"], names),
+        tuple(Container(*values) for values in record["containers"]),
+        tuple(record["fields"]),
+        _map(os.path.join(folder, "inline.bin"), record["inline_bytes"]),
+        tuple(record["classes"]),
+        tuple(Reject(*values) for values in record["rejects"]),
+        record["ignored"],
+        tuple(Problem(*values) for values in record["problems"]),
+        tuple((path, digest) for path, digest in record["lists"]),
+    )
+
+
+def _map(path: str, size: int) -> bytes | mmap.mmap:
+    with open(path, "rb") as file:
+        return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) if size else b""
+
+
+@contextmanager
+def _synced(folder: str, name: str) -> Iterator[BinaryIO]:
+    with open(os.path.join(folder, name), "wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _sync_folder(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
