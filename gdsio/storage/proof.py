@@ -1,8 +1,25 @@
-"""Evidence that a route works on a file system."""
+"""Evidence that a route works on a file system: data moved to or from GPU memory, and compared."""
 
+import contextlib
+import itertools
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gdsio.storage.kvikio_files import Route
+import numpy as np
+
+from gdsio.cuda.buffers import ALIGNMENT
+from gdsio.cuda.gpu import Gpu
+from gdsio.storage import proof_rules
+from gdsio.storage.kvikio_files import TASK_BYTES, KvikioFile, Route
+from gdsio.storage.proof_child import first_line, run_in_child
+from gdsio.storage.proof_system import CufileConfig, cufile_config, is_wsl, mount_of, nearest_existing
+
+SECONDS = 45.0  # cuFile can take tens of seconds to start on a machine with many devices
+_MOST_LOOKED_AT = 2000
 
 
 @dataclass(frozen=True)
@@ -11,5 +28,155 @@ class Proof:
     detail: str
 
 
+# By route, file system, GPU and whether it is for writing.
+known: dict[tuple[Route, int, int, bool], Proof] = {}
+
+
 def prove(route: Route, path: str, *, write: bool, device: int) -> Proof:
-    raise NotImplementedError
+    """Whether `route` can write, or read, at `path`: a file or a folder, which need not exist yet."""
+    return prove_each(route, path, [write], device)[write]
+
+
+def prove_each(route: Route, path: str, directions: Sequence[bool], device: int) -> dict[bool, Proof]:
+    """A proof for each value of `write` in `directions`, from one child process at most."""
+    path = nearest_existing(path)
+    config, mount, file_system = cufile_config(), mount_of(path), os.stat(path).st_dev
+    proofs = {}
+    for write in directions:
+        if route == "gds" and (reason := proof_rules.obstacle(config, mount, write=write)):
+            proofs[write] = Proof(False, reason)
+        elif route == "cufile" and is_wsl():
+            proofs[write] = Proof(False, "cuFile does not run on WSL")
+        elif proof := known.get((route, file_system, device, write)):
+            proofs[write] = proof
+    # Reading goes first, since a failed write leaves nothing to read.
+    if not (untried := sorted(set(directions) - set(proofs))):
+        return proofs
+    least = 1 if route == "compat" else proof_rules.smallest_direct(config, mount)
+    with _subject(path, least, True in untried) as (file, refusal):
+        # A folder's refusal says nothing of its file system, so it is not remembered.
+        possible = [write for write in untried if file and not (write and refusal)]
+        tried = _probe(route, file, possible, device, config) if file and possible else {}
+    known.update({(route, file_system, device, write): proof for write, proof in tried.items()})
+    nothing_to_read = Proof(False, f"{path} has no file that is large enough to test with")
+    refused = {write: Proof(False, str(refusal)) if write else nothing_to_read for write in untried}
+    return proofs | refused | tried
+
+
+@contextlib.contextmanager
+def _subject(path: str, least: int, write: bool) -> Iterator[tuple[str | None, str | None]]:
+    """A file to test with, and why it must not be written, if it must not."""
+    if not write and (file := existing_file(path, least)):
+        yield file, "it is not ours"
+        return
+    with contextlib.ExitStack() as stack:
+        try:
+            file, refusal = stack.enter_context(scratch_file(path, TASK_BYTES)), None
+        except OSError as error:
+            file, refusal = existing_file(path, least), f"no file can be written there ({error.strerror})"
+        yield file, refusal
+
+
+@contextlib.contextmanager
+def scratch_file(path: str, size: int) -> Iterator[str]:
+    """A hidden file of random bytes in or beside `path`, which is on the disk and lasts until the end."""
+    folder = path if os.path.isdir(path) else os.path.dirname(path)
+    with tempfile.NamedTemporaryFile(prefix=".gdsio-probe-", dir=folder) as file:
+        for _ in range(size // TASK_BYTES):
+            file.write(np.random.default_rng().bytes(TASK_BYTES))
+        file.flush()
+        os.fsync(file.fileno())
+        yield file.name
+
+
+def existing_file(path: str, least: int) -> str | None:
+    """`path`, or a file near the top of it on the same file system, with `least` bytes in whole blocks."""
+    file_system = os.stat(path).st_dev
+    for name in itertools.islice(_files(path), _MOST_LOOKED_AT):
+        with contextlib.suppress(OSError):
+            status = os.stat(name)
+            fits = status.st_dev == file_system and _whole_blocks(status.st_size) >= least
+            if fits and os.path.isfile(name) and os.access(name, os.R_OK):
+                return name
+    return None
+
+
+def _files(path: str) -> Iterator[str]:
+    """Breadth first and lazily, since one folder can hold millions."""
+    yield path
+    folders = [path]
+    for folder in folders:
+        with contextlib.suppress(OSError), os.scandir(folder) as listing:
+            for entry in listing:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                if not entry.name.startswith("."):  # another probe's file would vanish under us
+                    yield entry.path
+
+
+def _whole_blocks(size: int) -> int:
+    return size - size % ALIGNMENT
+
+
+def _probe(
+    route: Route, file: str, directions: list[bool], device: int, config: CufileConfig
+) -> dict[bool, Proof]:
+    strict = config if route == "gds" else None
+    outcome = run_in_child(_transfers, route, file, directions, device, strict, seconds=SECONDS)
+    logged = re.findall(r"\bERROR +\S+ +(.+)", outcome.cufile_log)
+    hint = f" (cuFile logs: {logged[0].strip()})" if logged else ""
+    proofs = [*outcome.results, *[Proof(False, f"the test {outcome.failure}")] * len(directions)]
+    return {
+        write: proof if proof.works else Proof(False, proof.detail + hint)
+        for write, proof in zip(directions, proofs, strict=False)
+    }
+
+
+def forbid_fallback(config: CufileConfig) -> None:
+    """Make this child process's cuFile fail where it would fall back, with the site's other settings."""
+    properties = config.settings.get("properties", {}) | {"allow_compat_mode": False}
+    with tempfile.NamedTemporaryFile("w", suffix=".json", delete=False) as file:
+        json.dump(config.settings | {"properties": properties}, file)
+    os.environ["CUFILE_ENV_PATH_JSON"] = file.name
+    os.environ.pop("CUFILE_ALLOW_COMPAT_MODE", None)
+
+
+def _transfers(
+    route: Route, file: str, directions: list[bool], device: int, strict: CufileConfig | None
+) -> Iterator[Proof]:
+    if strict:
+        forbid_fallback(strict)
+    for write in directions:
+        try:
+            intact = (_writes_intact if write else _reads_intact)(Gpu(device), route, file)
+        except Exception as error:  # whatever the libraries raise is the evidence
+            # kvikio puts its own source file and line before the cause.
+            yield Proof(False, re.sub(r"^.* route: (.*? at: ?\S+:\d+:? *)?", "", first_line(error)))
+        else:
+            verb = "written" if write else "read"
+            yield Proof(intact, f"the data {verb} was " + ("intact" if intact else "wrong"))
+
+
+def _reads_intact(gpu: Gpu, route: Route, name: str) -> bool:
+    with open(name, "rb") as plain:
+        expected = np.frombuffer(plain.read(TASK_BYTES), np.uint8)
+    expected = expected[: _whole_blocks(expected.size)]
+    with gpu.stream() as stream, KvikioFile(name, route) as file:
+        buffer = gpu.buffer(expected.size)
+        stream.copy(buffer, ~expected)  # so that a read which does nothing cannot pass
+        stream.synchronize()
+        file.read([(buffer, 0)])
+        return bool(np.array_equal(stream.download(buffer), expected))
+
+
+def _writes_intact(gpu: Gpu, route: Route, name: str) -> bool:
+    expected = np.random.default_rng().bytes(TASK_BYTES)
+    os.truncate(name, 0)  # shards are written to new blocks
+    with gpu.stream() as stream, KvikioFile(name, route, write=True) as file:
+        buffer = gpu.buffer(len(expected))
+        stream.copy(buffer, np.frombuffer(expected, np.uint8))
+        stream.synchronize()
+        file.write(buffer, 0)
+        os.fsync(file.descriptor)
+    with open(name, "rb") as plain:
+        return plain.read() == expected
