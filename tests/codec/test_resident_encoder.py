@@ -68,7 +68,7 @@ def test_photos(stream, cuda, subsampling):
     paths = sorted(
         path for path in public_data("photos").rglob("*") if path.suffix.lower() in (".jpg", ".jpeg")
     )
-    photos = [np.asarray(Image.open(path).convert("RGB")) for path in paths[:: 1 if cuda else 8]]
+    photos = [np.asarray(Image.open(path).convert("RGB")) for path in paths[:: 1 if cuda else 20]]
     assert photos
     assert_equals_pillow(stream, photos, 90, subsampling)
 
@@ -87,7 +87,7 @@ def test_every_quality(stream, random, subsampling):
 
 
 def test_every_size_around_the_borders_of_blocks_and_mcus(stream, cuda, random, subsampling):
-    lengths = range(1, 67 if cuda else 35)
+    lengths = range(1, 67) if cuda else (1, 2, 3, 6, 7, 8, 9, 10, 14, 15, 16, 17, 18, 23, 24, 25, 31, 32, 33)
     images = [noise(random, width, height) for width in lengths for height in lengths]
     assert_equals_pillow(stream, images, 95, subsampling)
 

@@ -4,7 +4,7 @@
 // Tuning. The host reads these values from this file, so keep them literal.
 constexpr int TILE_BLOCKS = 192;    // a multiple of 96, which makes whole warps and whole MCUs of 3, 4 or 6
 constexpr int TILES_PER_SM = 3;     // limits the registers of `quantise_tiles`
-constexpr int CELLS_IN_FLIGHT = 4;  // how far the loop that loads pixels is unrolled
+constexpr int CELLS_IN_FLIGHT = 4;  // chroma samples whose pixels a thread loads at once
 constexpr int CHUNK_THREADS = 256;  // whole warps; each thread stuffs one vector
 constexpr int SCAN_THREADS = 128;   // whole warps
 
@@ -17,16 +17,11 @@ struct Picture {
     i32 width, height, mcus_across, blocks;
 };
 
-// Division by `2 * half`, rounded.
-struct Divisor {
-    u32 half, reciprocal;
-};
-
 // A Huffman code is held as `bits << 8 | length`.
 struct ComponentTables {
-    Divisor divisors[64];  // in coding order
+    i32 reciprocals[64];  // 2^32 / divisor + 1, in coding order
     u32 dc_codes[256], ac_codes[256];
-    u8 ac_costs[64][16];  // all the bits that a coefficient takes, by the zeros before it and by its size
+    u8 ac_costs[1024];  // all the bits that a coefficient takes, at 16 * the zeros before it + its size
 };
 
 struct Format {

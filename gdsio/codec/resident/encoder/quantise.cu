@@ -4,10 +4,11 @@
 
 // How many slots back the nearest block with pixels in it lies. An MCU that overhangs the picture is filled
 // up with dummy blocks, which repeat the DC coefficient before them and have no others.
-INLINE int distance_to_real_block(const Picture& picture, int2 origin, int slot, int luma_across) {
+INLINE int distance_to_real_block(const Picture& picture, const BlockPlace& place, int2 origin, int across) {
+    if (place.is_chroma()) return 0;
     const bool has_right = origin.x + 8 < picture.width, has_bottom = origin.y + 8 < picture.height;
-    const int column = slot % luma_across, row = slot / luma_across;
-    if (row && !has_bottom) return slot - has_right;
+    const int column = place.slot % across, row = place.slot / across;
+    if (row && !has_bottom) return place.slot - has_right;
     return column && !has_right;
 }
 
@@ -16,15 +17,15 @@ INLINE void read_block(const TileSamples& samples, int which, int* block) {
     for (int row = 0; row < 8; row++) {
         const uint2 bytes = *(const uint2*)samples.at[row][which];
 #pragma unroll
-        for (int i = 0; i < 8; i++) block[8 * row + i] = __byte_perm(i < 4 ? bytes.x : bytes.y, 0, 0x4440 + i % 4);
+        for (int i = 0; i < 8; i++) {
+            block[8 * row + i] = __byte_perm(i < 4 ? bytes.x : bytes.y, 0, 0x4440 + i % 4);  // byte i
+        }
     }
 }
 
-// Rounds halves away from zero. The product is exact, because value times divisor stays below 2^32.
-INLINE int quantise(int value, Divisor divisor) {
-    const int magnitude = __umulhi(abs(value) + divisor.half, divisor.reciprocal);
-    return value < 0 ? -magnitude : magnitude;
-}
+// Exact division that rounds halves away from zero: the reciprocal's excess tips a tie outwards, and is too
+// small to move anything else.
+INLINE int quantise(int value, int reciprocal) { return (i64(value) * reciprocal + (1ll << 31)) >> 32; }
 
 // Stores the AC coefficients behind a zero in the place of DC, and returns the bits that they will take.
 INLINE int store_ac(const int* block, const ComponentTables& tables, uint4* coefficients) {
@@ -33,8 +34,8 @@ INLINE int store_ac(const int* block, const ComponentTables& tables, uint4* coef
     u32 pairs[4] = {};
 #pragma unroll
     for (int k = 1; k < 64; k++) {
-        const int value = quantise(block[ZIGZAG[k]], tables.divisors[k]);
-        bits += tables.ac_costs[zeros][size_of(value)];
+        const int value = quantise(block[ZIGZAG[k]], tables.reciprocals[k]);
+        bits += tables.ac_costs[u32(16 * zeros + size_of(value))];
         zeros = value ? 0 : zeros + 1;
         pairs[k % 8 / 2] = k % 2 ? __byte_perm(pairs[k % 8 / 2], value, 0x5410) : value;
         if (k % 8 == 7) coefficients[own_vector(k / 8)] = uint4{pairs[0], pairs[1], pairs[2], pairs[3]};
@@ -62,7 +63,7 @@ quantise_tiles(const Picture* pictures, const i64* tile_bounds, i64 count, const
     if (place.index >= picture.blocks) return;
 
     int block[64];
-    const int back = place.is_chroma() ? 0 : distance_to_real_block(picture, origin, place.slot, format->luma_across);
+    const int back = distance_to_real_block(picture, place, origin, format->luma_across);
     read_block(samples, threadIdx.x - back, block);
     transform_block(block);
     if (back) {
@@ -70,6 +71,6 @@ quantise_tiles(const Picture* pictures, const i64* tile_bounds, i64 count, const
         for (int i = 1; i < 64; i++) block[i] = 0;
     }
     const ComponentTables& tables = format->components[place.is_chroma()];
-    const int dc = quantise(block[0], tables.divisors[0]);
+    const int dc = quantise(block[0], tables.reciprocals[0]);
     summaries[own_summary()] = {i16(dc), u16(store_ac(block, tables, coefficients))};
 }

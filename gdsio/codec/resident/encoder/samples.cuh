@@ -21,46 +21,57 @@ INLINE Colour to_ycbcr(const u8* pixel) {
             (HALF * r - CR_G * g - CR_B * b + CENTRE) >> BITS};
 }
 
-// A cell is the ACROSS x DOWN pixels under one chroma sample, so an MCU has 8 x 8 of them.
+// The ACROSS x DOWN pixels under one chroma sample, so an MCU has 8 x 8 cells. They are numbered along a row
+// through all of the tile's MCUs, which makes a warp read neighbouring pixels.
 template <int ACROSS, int DOWN>
-INLINE void convert_cell(const Picture& picture, int2 origin, int mcu, int column, int row, TileSamples& samples) {
-    constexpr int PIXELS = ACROSS * DOWN;
-    const int left = origin.x + ACROSS * column, top = origin.y + DOWN * row;
+struct Cell {
+    static constexpr u32 PIXELS = ACROSS * DOWN, PER_ROW = TILE_BLOCKS / (PIXELS + 2) * 8;
+    u32 mcu, column, row;
+    int luma[PIXELS];
+    u32 cb, cr;
 
     // Past the right edge the last pixel repeats. Below the picture chroma repeats its last row of cells,
-    // but luma its last row of pixels.
-    const int source_top = min(top, (picture.height - 1) & -DOWN);
-    Colour colours[DOWN][ACROSS];
+    // but luma its last row of pixels. So any cell can be loaded, with no branch.
+    INLINE void load(u32 number, const Picture& picture, const int2* origins) {
+        mcu = number % PER_ROW / 8, column = number % 8, row = number / PER_ROW;
+        const int left = origins[mcu].x + ACROSS * column, top = origins[mcu].y + DOWN * row;
+        const int source_top = min(top, (picture.height - 1) & -DOWN);
+        // Halves round down in even columns and up in odd ones, so that averaging shifts no colour.
+        cb = cr = PIXELS == 1 ? 0 : PIXELS / 2 - 1 + column % 2;
 #pragma unroll
-    for (int i = 0; i < PIXELS; i++) {
-        const int x = min(left + i % ACROSS, picture.width - 1);
-        const int y = min(source_top + i / ACROSS, picture.height - 1);
-        colours[i / ACROSS][i % ACROSS] = to_ycbcr(picture.pixels + y * picture.pitch + 3 * x);
+        for (int i = 0; i < PIXELS; i++) {
+            const u32 x = min(left + i % ACROSS, picture.width - 1);
+            const u32 y = min(source_top + i / ACROSS, picture.height - 1);
+            const Colour colour = to_ycbcr(picture.pixels + y * picture.pitch + 3 * x);
+            luma[i] = colour.y, cb += colour.cb, cr += colour.cr;
+            if (top >= picture.height) luma[i % ACROSS] = colour.y;
+        }
     }
 
-    // Halves round down in even columns and up in odd ones, so that averaging shifts no colour.
-    const int bias = PIXELS == 1 ? 0 : PIXELS / 2 - 1 + column % 2;
-    const int first_block = mcu * (PIXELS + 2);
-    u32 cb = bias, cr = bias;
+    INLINE void store(TileSamples& samples) const {
+        const int first_block = mcu * (PIXELS + 2);
 #pragma unroll
-    for (int i = 0; i < PIXELS; i++) {
-        const Colour colour = colours[i / ACROSS][i % ACROSS];
-        const u32 x = ACROSS * column + i % ACROSS, y = DOWN * row + i / ACROSS;
-        const int luma = top < picture.height ? colour.y : colours[DOWN - 1][i % ACROSS].y;
-        samples.at[y % 8][first_block + y / 8 * ACROSS + x / 8][x % 8] = luma;
-        cb += colour.cb, cr += colour.cr;
+        for (int i = 0; i < PIXELS; i++) {
+            const u32 x = ACROSS * column + i % ACROSS, y = DOWN * row + i / ACROSS;
+            samples.at[y % 8][first_block + y / 8 * ACROSS + x / 8][x % 8] = luma[i];
+        }
+        samples.at[row][first_block + PIXELS][column] = cb / PIXELS;
+        samples.at[row][first_block + PIXELS + 1][column] = cr / PIXELS;
     }
-    samples.at[row][first_block + PIXELS][column] = cb / PIXELS;
-    samples.at[row][first_block + PIXELS + 1][column] = cr / PIXELS;
-}
+};
 
-// A warp moves along one row of cells, through several MCUs. `origins` has each MCU's first pixel.
+// `origins` has each MCU's first pixel.
 template <int ACROSS, int DOWN>
 INLINE void convert_tile(const Picture& picture, const int2* origins, TileSamples& samples) {
-    constexpr u32 COLUMNS = TILE_BLOCKS / (ACROSS * DOWN + 2) * 8, CELLS = 8 * COLUMNS;
-#pragma unroll CELLS_IN_FLIGHT
-    for (u32 first = 0; first < CELLS; first += TILE_BLOCKS) {
-        const u32 cell = first + threadIdx.x, mcu = cell % COLUMNS / 8;
-        if (cell < CELLS) convert_cell<ACROSS, DOWN>(picture, origins[mcu], mcu, cell % 8, cell / COLUMNS, samples);
+    constexpr u32 COUNT = 8 * Cell<ACROSS, DOWN>::PER_ROW;
+#pragma unroll 1
+    for (u32 first = threadIdx.x; first < COUNT; first += CELLS_IN_FLIGHT * TILE_BLOCKS) {
+        Cell<ACROSS, DOWN> cells[CELLS_IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < CELLS_IN_FLIGHT; i++) cells[i].load(first + i * TILE_BLOCKS, picture, origins);
+#pragma unroll
+        for (int i = 0; i < CELLS_IN_FLIGHT; i++) {
+            if (cells[i].row < 8) cells[i].store(samples);
+        }
     }
 }

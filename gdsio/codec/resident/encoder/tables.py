@@ -100,7 +100,7 @@ def _steps(component: _Component, quality: int) -> Ints:
 
 
 def _ac_costs(lengths: Ints) -> Ints:
-    zeros, sizes = np.ogrid[:64, :16]
+    zeros, sizes = np.divmod(np.arange(64 * 16), 16)
     costs = zeros // 16 * lengths[_SIXTEEN_ZEROS] + lengths[zeros % 16 << 4 | sizes] + sizes
     return np.where(sizes > 0, costs, 0)
 
@@ -128,8 +128,7 @@ def format_of(quality: int, subsampling: str) -> Records:
     record = np.zeros(1, FORMAT)
     for tables, component in zip(record["components"][0], _COMPONENTS, strict=True):
         divisors = 8 * _steps(component, quality)  # the DCT leaves a factor of 8
-        tables["divisors"]["half"] = divisors // 2
-        tables["divisors"]["reciprocal"] = 2**32 // divisors + 1
+        tables["reciprocals"] = 2**32 // divisors + 1
         tables["dc_codes"], tables["ac_codes"] = component.dc.codes, component.ac.codes
         tables["ac_costs"] = _ac_costs(component.ac.lengths)
     record["luma_across"], record["luma_down"] = SAMPLING[subsampling]
