@@ -24,10 +24,11 @@ INLINE bool is_sound_entry(Bytes tiff, int at, bool big_endian) {
     return size <= 4 || tiff.number(at + 8, 4, big_endian) + size <= u64(tiff.size);
 }
 
+// Some programs write the tag twice, which is harmless if both agree.
 INLINE bool read_orientation(Bytes tiff, int at, bool big_endian, Metadata& metadata) {
-    if (metadata.orientation) return false;
-    const int value = tiff.number(at + 8, 2, big_endian);
-    metadata.orientation = value >= 1 && value <= 8 ? value : 1;
+    const int value = tiff.number(at + 8, 2, big_endian), orientation = value >= 1 && value <= 8 ? value : 1;
+    if (metadata.orientation && metadata.orientation != orientation) return false;
+    metadata.orientation = orientation;
     return tiff.number(at + 2, 2, big_endian) == TIFF_SHORT && tiff.number(at + 4, 4, big_endian) == 1;
 }
 
@@ -42,10 +43,10 @@ INLINE bool read_exif(Bytes tiff, Metadata& metadata) {
     for (int first = directory + 2; first < end; first += TIFF_ENTRY * WARP) {
         const int at = first + TIFF_ENTRY * threadIdx.x;
         if (__any_sync(ALL_LANES, at < end && !is_sound_entry(tiff, at, big_endian))) return false;
-        const u32 found = __ballot_sync(ALL_LANES, at < end && tiff.number(at, 2, big_endian) == ORIENTATION_TAG);
-        if (!found) continue;
-        const int found_at = first + TIFF_ENTRY * (__ffs(found) - 1);
-        if (__popc(found) > 1 || !read_orientation(tiff, found_at, big_endian, metadata)) return false;
+        const bool is_orientation = at < end && tiff.number(at, 2, big_endian) == ORIENTATION_TAG;
+        for (u32 left = __ballot_sync(ALL_LANES, is_orientation); left; left &= left - 1) {
+            if (!read_orientation(tiff, first + TIFF_ENTRY * (__ffs(left) - 1), big_endian, metadata)) return false;
+        }
     }
     return true;
 }
