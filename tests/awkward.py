@@ -237,6 +237,7 @@ def other_formats():
     strip = forge.tiff(WIDTH, HEIGHT, zlib.compress(ALPHA.tobytes()), {259: 8})
     files = {format: encoded(PHOTO, format) for format in ("png", "gif", "webp", "tiff", "bmp", "ppm")}
     files |= {"avif": encoded(PHOTO, "AVIF", speed=10), "jp2": encoded(PHOTO, "JPEG2000")}
+    files |= {"qoi": encoded(PHOTO, "QOI"), "tga": encoded(PHOTO, "TGA", rle=True)}
     return files | {"lossless.webp": encoded(PHOTO, "WEBP", lossless=True), "deflate.tif": strip}
 
 

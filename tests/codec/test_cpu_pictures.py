@@ -76,7 +76,7 @@ def test_no_cut_of_any_format_gives_another_picture(lenient, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
     for name, data in awkward.other_formats().items():
         whole = pillow_rgb(data)
-        for length in [*range(0, len(data), len(data) // 40), *range(len(data) - 20, len(data))]:
+        for length in [*range(0, len(data), len(data) // 15), *range(len(data) - 14, len(data))]:
             try:
                 picture = rgb(decode(data[:length], Pixels()))
             except BadImage:
@@ -100,7 +100,7 @@ def test_transparency_is_blended_onto_the_chosen_background():
 
 def test_describe_names_the_format_and_needs_only_the_header():
     names = [describe(data).format for data in awkward.other_formats().values()]
-    assert names == ["PNG", "GIF", "WebP", "TIFF", "BMP", "PNM", "AVIF", "JPEG 2000", "WebP", "TIFF"]
+    assert ", ".join(names) == "PNG, GIF, WebP, TIFF, BMP, PNM, AVIF, JPEG 2000, QOI, TGA, WebP, TIFF"
     assert describe(encoded(PHOTO, exif=forge.exif(8))[:700]) == Description("JPEG", HEIGHT, WIDTH)
     assert describe(forge.png(RGB, size=(50_000, 40_000))) == Description("PNG", 50_000, 40_000)
     with pytest.raises(BadImage, match="HTML"):

@@ -24,6 +24,9 @@ _PICTURES = _table(
         "HEIF": rb"....ftyp(he[iv][cxms]|m[is]f1)",
         "JPEG 2000": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  \r\n\x87\n",
         "PNM": rb"P[1-6f]\s+[#\d]",
+        "QOI": rb"qoif.{8}[\x03\x04]",
+        # It has no signature, so this is a header whose every field is a valid one.
+        "TGA": rb".(\0[\x02\x03\x0a\x0b]\0{5}|\x01[\x01\x09].{4}[\x10\x18\x20]).{8}[\x08\x10\x18\x20]",
     }
 )
 _MARKUP = rb"(?i)(\xef\xbb\xbf)?\s*"
