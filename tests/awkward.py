@@ -214,6 +214,11 @@ def _deep():
     tiff = functools.partial(forge.tiff, WIDTH, HEIGHT)
     for format in ("png", "tiff", "jpeg2000", "ppm"):
         yield good(f"grey-16.{format}", encoded(Image.fromarray(grey), format), grey / 257)
+    for name, is_lossy in {"colour-16.j2k": False, "colour-16-lossy.j2k": True}.items():
+        one = encoded(
+            Image.fromarray(grey), "JPEG2000", no_jp2=True, num_resolutions=1, irreversible=is_lossy
+        )
+        yield good(name, forge.colour_jpeg2000(one), grey / 257, 1)
     yield good("colour-16.png", forge.png(DEEP, 16), DEEP / 257, 1)
     yield good("alpha-16.png", forge.png(np.dstack([DEEP, alpha]), 16), on_white(DEEP / 257, ALPHA), 2)
     yield good("grey-alpha-16.png", forge.png(np.dstack([grey, alpha]), 16), on_white(grey / 257, ALPHA), 2)

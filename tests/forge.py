@@ -44,6 +44,14 @@ def scan_per_component(greys):
     return b"".join(parts) + EOI
 
 
+def colour_jpeg2000(grey):
+    """A bare codestream with three copies of the one packet of `grey`, which has a single resolution."""
+    tile = grey.index(b"\xff\x90")
+    packets = grey[tile + 14 : -2] * 3
+    header = grey[:2] + segment(0x51, grey[6:40] + b"\0\3" + grey[42:45] * 3) + grey[45 : tile + 6]
+    return header + struct.pack(">I", 14 + len(packets)) + grey[tile + 10 : tile + 14] + packets + EOI
+
+
 def exif(orientation):
     tags = Image.Exif()
     tags[0x0112] = orientation

@@ -12,6 +12,7 @@ from gdsio.codec.cpu.colour import to_rgb
 from gdsio.codec.cpu.formats import format_of
 from gdsio.codec.cpu.heif import HeifFile
 from gdsio.codec.cpu.jpeg import JpegFile
+from gdsio.codec.cpu.jpeg2000 import Jpeg2000File
 from gdsio.codec.cpu.pillow import AvifFile, PillowFile, PnmFile, WebpFile
 from gdsio.codec.cpu.png import PngFile
 from gdsio.codec.cpu.tiff import TiffFile
@@ -73,6 +74,8 @@ def _open(format: str, data: bytes) -> PictureFile:
             return AvifFile(data)
         case "HEIF":
             return HeifFile(data)
+        case "JPEG 2000":
+            return Jpeg2000File(data)
         case "PNM":
             return PnmFile(data)
     return PillowFile(format, data)
