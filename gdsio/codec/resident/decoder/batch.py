@@ -14,9 +14,10 @@ _BLOCK_SIDE = 8
 _MOST_COMPONENTS = 3
 _SCAN_TAIL = 32  # the same in unstuff.cuh
 _ALIGNMENT = 256  # of `allocate`
+_BOOKKEEPING = 64  # a file's verdict, and its place in the order and in the grids
 
 # Tuning. Kernels that give a file one thread block get enough threads for the batch's longest scan.
-_SCAN_BYTES_PER_THREAD = 512
+_SCAN_BYTES_PER_THREAD = 1024
 _FEWEST_THREADS, _MOST_THREADS = 64, 1024
 _TABLE_THREADS = 128
 _BLOCKS_PER_TILE = 128  # the same in blocks.cuh
@@ -28,7 +29,7 @@ def working_bytes(headers: Records) -> Ints:
     """The GPU memory that `decode` takes for each file, its picture included."""
     sizes = [*_scan_buffers(headers).values(), *_picture_buffers(headers).values()]
     total: Ints = round_up(np.stack(sizes), _ALIGNMENT).sum(axis=0)
-    return total + round_up(_IMAGE.itemsize, _ALIGNMENT)
+    return total + _IMAGE.itemsize + _BOOKKEEPING
 
 
 def verify(stream: Stream, files: Spans, headers: Records) -> Mask:

@@ -18,7 +18,8 @@ union Coefficients {
 INLINE int limit_coefficient(int value) { return min(max(value, -LARGEST_NORM), LARGEST_NORM); }
 
 // Reads and dequantises a block whose AC symbols are known to be valid. Returns whether it is within limits.
-INLINE bool read_block(BitReader reader, int dc, const HuffmanTable& table, const u16* steps, Coefficients& block) {
+INLINE bool read_block(BitReader reader, int dc, const HuffmanTable& table, const u16* steps,
+                       Coefficients& block) {
 #pragma unroll
     for (int i = 0; i < BLOCK_AREA / 8; i++) block.vectors[i] = {0, 0, 0, 0};
     int value = limit_coefficient(dc * steps[0]), energy = value * value;
@@ -59,7 +60,8 @@ INLINE bool store_samples(const int (&samples)[BLOCK_AREA], const Plane& plane, 
 }
 
 // One thread block per tile of a plane. `tile_bounds` has three planes for every file.
-KERNEL __launch_bounds__(BLOCKS_PER_TILE) decode_blocks(const Image* images, const i64* tile_bounds, i64 planes) {
+KERNEL __launch_bounds__(BLOCKS_PER_TILE)
+    decode_blocks(const Image* images, const i64* tile_bounds, i64 planes) {
     __shared__ __align__(16) HuffmanTable table;
     __shared__ u16 steps[BLOCK_AREA];
     __shared__ Coefficients coefficients[BLOCKS_PER_TILE];
@@ -67,7 +69,8 @@ KERNEL __launch_bounds__(BLOCKS_PER_TILE) decode_blocks(const Image* images, con
     const Image& image = images[owner / MOST_COMPONENTS];
     copy_tables(&table, image.tables + 2 * component + 1, 1);
     if (threadIdx.x < BLOCK_AREA) {
-        steps[threadIdx.x] = quantisation_step(image.file + image.header.quantisation_at[component], threadIdx.x);
+        steps[threadIdx.x] =
+            quantisation_step(image.file + image.header.quantisation_at[component], threadIdx.x);
     }
     __syncthreads();
 

@@ -27,7 +27,7 @@ INLINE void load_half_run(const u8* row, int run, int last, int (&values)[RUN / 
     for (int i = 1; i < RUN / 2; i++) values[1 + i] = first + i > last ? values[i] : values[1 + i];
 }
 
-// Each pixel takes 3/4 from the nearer sample and 1/4 from the further. Rounding alternates, to stay unbiased.
+// Each pixel takes 3/4 from the nearer sample and 1/4 from the further. Rounding alternates up and down.
 template <bool HALF_ACROSS, bool HALF_DOWN>
 INLINE void upsample(const Plane& plane, int width, int height, int run, int y, int (&values)[RUN]) {
     const u8* near_row = plane.row(y >> HALF_DOWN);
@@ -79,9 +79,13 @@ INLINE void colour_tile(const Image& image, int first, int count) {
             upsample<HALF_ACROSS, HALF_DOWN>(cr_plane, width, height, run, y, cr);
         }
 #pragma unroll
-        for (int x = 0; x < RUN; x++) to_rgb(luma[x], GREY ? NEUTRAL : cb[x], GREY ? NEUTRAL : cr[x], rgb + 3 * x);
+        for (int x = 0; x < RUN; x++) {
+            to_rgb(luma[x], GREY ? NEUTRAL : cb[x], GREY ? NEUTRAL : cr[x], rgb + 3 * x);
+        }
 #pragma unroll
-        for (int j = 0; j < 3; j++) pixels[3 * i64(i) + j] = {pack_bytes(rgb + 8 * j), pack_bytes(rgb + 8 * j + 4)};
+        for (int j = 0; j < 3; j++) {
+            pixels[3 * i64(i) + j] = {pack_bytes(rgb + 8 * j), pack_bytes(rgb + 8 * j + 4)};
+        }
     }
 }
 

@@ -24,7 +24,8 @@ struct Parser {
 
     // 0 for a table that the file does not have.
     INLINE int find(int kind, int number) const {
-        return number < TABLES_PER_KIND ? __shfl_sync(ALL_LANES, table_at, kind * TABLES_PER_KIND + number) : 0;
+        if (number >= TABLES_PER_KIND) return 0;
+        return __shfl_sync(ALL_LANES, table_at, kind * TABLES_PER_KIND + number);
     }
 };
 
@@ -32,8 +33,11 @@ INLINE bool read_quantisation_tables(Bytes body, Parser& parser) {
     while (body.size) {
         const int precision = body[0] >> 4, size = 1 + BLOCK_AREA * (precision + 1);
         if (precision > 1 || size > body.size) return false;
-        const bool zero = !quantisation_step(body.start, threadIdx.x) || !quantisation_step(body.start, threadIdx.x + WARP);
-        if (__any_sync(ALL_LANES, zero) || !parser.define(QUANTISATION_TABLE, body[0] & 15, body)) return false;
+        const bool zero =
+            !quantisation_step(body.start, threadIdx.x) || !quantisation_step(body.start, threadIdx.x + WARP);
+        if (__any_sync(ALL_LANES, zero) || !parser.define(QUANTISATION_TABLE, body[0] & 15, body)) {
+            return false;
+        }
         body = body.after(size);
     }
     return true;
@@ -48,9 +52,13 @@ INLINE bool read_huffman_tables(Bytes body, Parser& parser) {
         }
         const int kind = body[0] >> 4, size = 1 + LONGEST_CODE + symbols;
         // A full code space would have a code of all ones, which is kept for padding.
-        if (kind > AC_TABLE || symbols > 256 || size > body.size || code_space >= 1 << LONGEST_CODE) return false;
+        if (kind > AC_TABLE || symbols > 256 || size > body.size || code_space >= 1 << LONGEST_CODE) {
+            return false;
+        }
         bool too_large = false;
-        for (int at = 1 + LONGEST_CODE + threadIdx.x; at < size; at += WARP) too_large |= kind == DC_TABLE && body[at] > 15;
+        for (int at = 1 + LONGEST_CODE + threadIdx.x; at < size; at += WARP) {
+            too_large |= kind == DC_TABLE && body[at] > 15;
+        }
         if (__any_sync(ALL_LANES, too_large) || !parser.define(kind, body[0] & 15, body)) return false;
         body = body.after(size);
     }
@@ -82,7 +90,9 @@ INLINE bool read_frame(Bytes body, Parser& parser) {
 // The scan must hold every component, in the frame's order, and every bit of every coefficient.
 INLINE bool read_scan_header(Bytes body, Parser& parser) {
     Header& header = parser.header;
-    if (!parser.frame.size || body[0] != header.components || body.size != 4 + 2 * header.components) return false;
+    if (!parser.frame.size || body[0] != header.components || body.size != 4 + 2 * header.components) {
+        return false;
+    }
 #pragma unroll
     for (int c = 0; c < MOST_COMPONENTS; c++) {
         if (c >= header.components) continue;
@@ -90,7 +100,8 @@ INLINE bool read_scan_header(Bytes body, Parser& parser) {
         const int dc = parser.find(DC_TABLE, tables >> 4), ac = parser.find(AC_TABLE, tables & 15);
         const int quantisation = parser.find(QUANTISATION_TABLE, parser.frame[8 + 3 * c]);
         if (body[1 + 2 * c] != parser.frame[6 + 3 * c] || !dc || !ac || !quantisation) return false;
-        header.huffman_at[2 * c] = dc, header.huffman_at[2 * c + 1] = ac, header.quantisation_at[c] = quantisation;
+        header.huffman_at[2 * c] = dc, header.huffman_at[2 * c + 1] = ac;
+        header.quantisation_at[c] = quantisation;
     }
     header.scan_at = body.start + body.size - parser.file.start;
     header.scan_size = parser.file.size - header.scan_at;

@@ -45,7 +45,9 @@ INLINE Symbol search_symbol(const HuffmanTable& table, int code, int shortest) {
 #pragma unroll 1
     for (int length = shortest; length <= LONGEST_CODE; length++) {
         const int below = table.limits[length - 1] - 1 - code;
-        if (below >= 0) return {table.symbols[table.counts[length - 1] - 1 - (below >> (LONGEST_CODE - length))]};
+        if (below >= 0) {
+            return {table.symbols[table.counts[length - 1] - 1 - (below >> (LONGEST_CODE - length))]};
+        }
     }
     return Symbol::invalid();
 }

@@ -16,7 +16,8 @@ INLINE void inverse_dct_line(int* line, int offset) {
     for (int i = 0; i < BLOCK_SIDE; i++) x[i] = line[i * STRIDE];
 
     const int bias = (2 * offset + 1) << (SHIFT - 1);
-    const int sum = (x[0] + x[4]) * (1 << DCT_BITS) + bias, difference = (x[0] - x[4]) * (1 << DCT_BITS) + bias;
+    const int sum = (x[0] + x[4]) * (1 << DCT_BITS) + bias;
+    const int difference = (x[0] - x[4]) * (1 << DCT_BITS) + bias;
     const int rotated = (x[2] + x[6]) * C0_541;
     const int outer = rotated + x[2] * C0_765, inner = rotated - x[6] * C1_847;
     const int even[4] = {sum + outer, difference + inner, difference - inner, sum - outer};
@@ -36,7 +37,9 @@ INLINE void inverse_dct_line(int* line, int offset) {
 // From row-major coefficients to samples centred on `centre`, not yet clamped.
 INLINE void inverse_dct(int (&block)[BLOCK_AREA], int centre) {
 #pragma unroll
-    for (int x = 0; x < BLOCK_SIDE; x++) inverse_dct_line<BLOCK_SIDE, DCT_BITS - DCT_EXTRA_BITS>(block + x, 0);
+    for (int x = 0; x < BLOCK_SIDE; x++) {
+        inverse_dct_line<BLOCK_SIDE, DCT_BITS - DCT_EXTRA_BITS>(block + x, 0);
+    }
 #pragma unroll
     for (int y = 0; y < BLOCK_SIDE; y++) {
         inverse_dct_line<1, DCT_BITS + DCT_EXTRA_BITS + 3>(block + y * BLOCK_SIDE, centre);

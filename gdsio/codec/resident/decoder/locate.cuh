@@ -21,7 +21,9 @@ struct State {
 
     // A walk stops within one symbol after `origin`.
     INLINE u16 pack(u32 origin) const { return position - origin | k << 5 | phase << 11; }
-    static INLINE State unpack(u16 packed, u32 origin) { return {origin + (packed & 31), packed >> 5 & 63, packed >> 11}; }
+    static INLINE State unpack(u16 packed, u32 origin) {
+        return {origin + (packed & 31), packed >> 5 & 63, packed >> 11};
+    }
 };
 
 struct Scan {
@@ -39,7 +41,8 @@ struct Walker {
     int k, phase;
     bool met_invalid = false;
 
-    INLINE Walker(const Scan& scan, State state) : reader(scan.words, state.position), k(state.k), phase(state.phase) {}
+    INLINE Walker(const Scan& scan, State state)
+        : reader(scan.words, state.position), k(state.k), phase(state.phase) {}
 
     INLINE State state() const { return {reader.position, k, phase}; }
 
@@ -74,7 +77,9 @@ INLINE Walk walk(const Scan& scan, Stretch stretch, u16 entry) {
         const u32 begin = scan.interval_bounds[interval], end = scan.interval_bounds[interval + 1];
         Walker walker(scan, begin >= stretch.from ? State{begin, 0, 0} : state);
         int blocks = 0;
-        for (const u32 stop = min(end, stretch.to); walker.reader.position < stop;) blocks += walker.step(scan);
+        for (const u32 stop = min(end, stretch.to); walker.reader.position < stop;) {
+            blocks += walker.step(scan);
+        }
         if (end >= stretch.to) return {entry, walker.state().pack(stretch.to), blocks};
     }
 }
@@ -129,8 +134,8 @@ INLINE int record_blocks(const Scan& scan, Stretch stretch, u16 entry, int block
     }
 }
 
-// One thread block per file.
-KERNEL __launch_bounds__(MOST_THREADS) locate_blocks(const Image* images, const i64* order) {
+// One thread block per file. Without the 1, the compiler spills registers to fit two blocks.
+KERNEL __launch_bounds__(MOST_THREADS, 1) locate_blocks(const Image* images, const i64* order) {
     __shared__ __align__(16) HuffmanTable tables[2 * MOST_COMPONENTS];
     __shared__ int blocks_before[MOST_THREADS];
     const Image& image = images[order[blockIdx.x]];
@@ -140,8 +145,9 @@ KERNEL __launch_bounds__(MOST_THREADS) locate_blocks(const Image* images, const 
     __syncthreads();
 
     const int mcu_blocks = blocks_per_mcu(header);
+    const int interval_blocks = header.interval_mcus * mcu_blocks;
     const Scan scan = {tables, image.words, image.interval_bounds, header.intervals,
-                       header.interval_mcus * mcu_blocks, header.blocks, mcu_blocks, mcu_blocks - header.components};
+                       interval_blocks, header.blocks, mcu_blocks, mcu_blocks - header.components};
     const u32 bits = scan.interval_bounds[scan.intervals];
     const u32 share = max(divide_up(bits, blockDim.x), SHORTEST_STRETCH_BITS);
     const u32 length = divide_up(share, SMALL_FACTORS) * SMALL_FACTORS + 1;
@@ -154,7 +160,8 @@ KERNEL __launch_bounds__(MOST_THREADS) locate_blocks(const Image* images, const 
     __syncthreads();
     int finished = 0;
     if (stretch.from < stretch.to) {
-        const int opener = u32(scan.interval_bounds[stretch.first_interval]) / length;  // where the interval starts
+        // The thread in whose stretch this interval starts counted from there.
+        const int opener = u32(scan.interval_bounds[stretch.first_interval]) / length;
         const int within = blocks_before[threadIdx.x] - blocks_before[opener];
         const int block = stretch.first_interval * scan.interval_blocks + within;
         finished = record_blocks(scan, stretch, own.entry, block, image.block_starts);

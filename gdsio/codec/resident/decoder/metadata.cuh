@@ -18,7 +18,8 @@ INLINE int tiff_unit(u32 type) { return type <= 13 ? 0x48484211842110ull >> 4 * 
 
 // Pillow stops at an entry whose data is missing, and cannot open a file whose resolution is text.
 INLINE bool is_sound_entry(Bytes tiff, int at, bool big_endian) {
-    const int unit = tiff_unit(tiff.number(at + 2, 2, big_endian));
+    const int type = tiff.number(at + 2, 2, big_endian), unit = tiff_unit(type);
+    if (type == 0) return true;  // padding
     if (unit == 0 || (unit == 1 && tiff.number(at, 2, big_endian) == X_RESOLUTION_TAG)) return false;
     const u64 size = u64(unit) * tiff.number(at + 4, 4, big_endian);
     return size <= 4 || tiff.number(at + 8, 4, big_endian) + size <= u64(tiff.size);
@@ -45,7 +46,9 @@ INLINE bool read_exif(Bytes tiff, Metadata& metadata) {
         if (__any_sync(ALL_LANES, at < end && !is_sound_entry(tiff, at, big_endian))) return false;
         const bool is_orientation = at < end && tiff.number(at, 2, big_endian) == ORIENTATION_TAG;
         for (u32 left = __ballot_sync(ALL_LANES, is_orientation); left; left &= left - 1) {
-            if (!read_orientation(tiff, first + TIFF_ENTRY * (__ffs(left) - 1), big_endian, metadata)) return false;
+            if (!read_orientation(tiff, first + TIFF_ENTRY * (__ffs(left) - 1), big_endian, metadata)) {
+                return false;
+            }
         }
     }
     return true;

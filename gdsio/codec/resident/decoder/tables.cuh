@@ -36,7 +36,8 @@ KERNEL build_tables(const Image* images) {
         const bool in_head = slot < HEAD_SLOTS;
         const int code = in_head ? slot << HEAD_SHIFT : slot + TAIL_OFFSET;
         const bool is_long = code >= table.limits[HEAD_BITS - 1];
-        table.slots[slot] = in_head && is_long ? 0 : search_symbol(table, code, is_long ? HEAD_BITS + 1 : 1).packed;
+        table.slots[slot] =
+            in_head && is_long ? 0 : search_symbol(table, code, is_long ? HEAD_BITS + 1 : 1).packed;
     }
     __syncthreads();
     copy_tables(image.tables + which, &table, 1);

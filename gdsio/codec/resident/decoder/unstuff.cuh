@@ -2,7 +2,7 @@
 #include "image.cuh"
 
 constexpr int CHUNK = sizeof(uint4);     // bytes per thread and round
-constexpr int SCAN_TAIL = 2 * CHUNK;     // written from the last, partial chunk on, for readers that load ahead
+constexpr int SCAN_TAIL = 2 * CHUNK;  // written from the last, partial chunk on, for readers that load ahead
 constexpr int SWAP_WITHIN_WORD = 3;      // as `index ^ 3`: puts a word's first byte highest
 constexpr int NOWHERE = 0x7fffffff;
 
@@ -96,7 +96,8 @@ KERNEL __launch_bounds__(MOST_THREADS) unstuff(const Image* images, const i64* o
         int total;  // one scan counts both, 16 bits each
         const int before = block_sum_before(__popc(roles.data) | __popc(roles.restarts) << 16, total);
         stage_data((u8*)staged, bytes % CHUNK + (before & 0xffff), chunk, roles.data);
-        in_order &= note_restarts(image, scan + at, roles, bytes + (before & 0xffff), restarts + (before >> 16));
+        in_order &=
+            note_restarts(image, scan + at, roles, bytes + (before & 0xffff), restarts + (before >> 16));
         __syncthreads();
 
         const int full_chunks = (bytes % CHUNK + (total & 0xffff)) / CHUNK;

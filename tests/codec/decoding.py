@@ -1,0 +1,57 @@
+"""Runs the resident decoder on bytes, and holds what it says against Pillow and simplejpeg."""
+
+import io
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+from gdsio.codec.resident.decoder import decode, read_headers, verify
+from gdsio.columns import Spans
+from gdsio.cuda.spans import to_gpu
+from gdsio.cuda.stream import address
+
+
+@dataclass
+class Outcome:
+    headers: np.ndarray
+    verified: np.ndarray
+    whole: np.ndarray
+
+    @property
+    def supported(self):
+        return self.headers["supported"].astype(bool)
+
+
+def headers_of(stream, files):
+    return read_headers(stream, to_gpu(stream, Spans.of(files)))
+
+
+def checked(stream, files):
+    """Decode `files`, which lie end to end, and assert that the CPU agrees on each that is called whole."""
+    spans = to_gpu(stream, Spans.of(files))
+    headers = read_headers(stream, spans)
+    pictures, whole = decode(stream, spans, headers)
+    verified = verify(stream, spans, headers)
+    assert not (whole & ~verified).any() and not (verified & (headers["supported"] == 0)).any()
+    memory, offsets = stream.download(pictures.owner), pictures.addresses - address(pictures.owner)
+    for i in np.flatnonzero(verified):
+        expected, orientation = _on_cpu(files[i])
+        assert headers["orientation"][i] == orientation, f"file {i}"
+        assert (pictures.heights[i], pictures.widths[i], 3) == expected.shape, f"file {i}"
+        ours = np.ndarray(expected.shape, np.uint8, memory, offsets[i], (pictures.pitches[i], 3, 1))
+        assert not whole[i] or np.array_equal(ours, expected), f"file {i}: {headers[i]}"
+    return Outcome(headers, verified, whole)
+
+
+def assert_decodes(stream, files):
+    assert np.flatnonzero(~checked(stream, files).whole).tolist() == []
+
+
+def _on_cpu(data):
+    simplejpeg.decode_jpeg(data, strict=True)
+    with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as image:
+        orientation = image.getexif().get(0x0112, 1)
+        return np.asarray(image.convert("RGB")), orientation if orientation in range(1, 9) else 1
