@@ -43,7 +43,7 @@ def tar_families(relatives: Sequence[Relative], picture_field: bytes | None) -> 
         is_image = relative[1] == picture_field if picture_field else format_of(relative[1])
         if is_image:
             images.append(relative)
-        else:
+        elif relative[1]:  # a name with no dot is no field
             others.append(relative)
     if len(images) == 1 and b"." not in images[0][1]:
         return [images + others]
@@ -58,7 +58,7 @@ def tar_families(relatives: Sequence[Relative], picture_field: bytes | None) -> 
             shared.append((row, tail))
     if shared and len(families) == 1:  # `a.rgb.jpg` with `a.cls`: an ordinary sample whose key is `a`
         picture = families[0][0][0]
-        return [sorted(relatives, key=lambda relative: relative[0] != picture)]
+        return [sorted(images + others, key=lambda relative: relative[0] != picture)]
     for family in families:
         own = {field for _, field in family}
         family.extend(relative for relative in shared if relative[1] not in own)

@@ -143,7 +143,7 @@ def _walk(table: Table, read: Read) -> None:
             if header == _ZEROS and not extended:
                 position = _after_padding(read, position)
             elif not is_header(header):
-                raise ValueError("it is not a valid header")
+                raise ValueError("what lies there is not a tar header")
             elif header[156] in _EXTENDED:
                 position = _read_extended(header, read, position + BLOCK, extended)
             else:

@@ -106,7 +106,7 @@ def _add_matches(inputs: Inputs, paths: list[str]) -> None:
         _add_named(inputs, paths)
         return
     for path in _without_sidecars(paths):
-        if any(kinds.is_hidden(name) and name[0] != "." for name in path.split("/")[-3:]):
+        if not kinds.JUNK_NAMES.isdisjoint(path.lower().split("/")):
             inputs.ignored["hidden"] += 1
         elif os.path.isdir(path):
             _add_folder(inputs, path)

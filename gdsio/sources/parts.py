@@ -95,7 +95,8 @@ def description_of(name: bytes) -> str:
 
 def holding_folder(root: bytes, name: bytes) -> bytes:
     """The name of the folder that `name`, a path from `root`, lies directly in."""
-    return os.path.basename(os.path.dirname(name)).strip(b".") or os.path.basename(root)
+    folder = os.path.basename(os.path.dirname(name))
+    return os.path.basename(root) if folder in (b"", b".", b"..") else folder
 
 
 def _ints(values: Iterable[int]) -> Ints:
@@ -134,7 +135,9 @@ def _safe_fields(picture: bytes, *sidecars: bytes) -> tuple[str, ...]:
 
 
 def _safe_field(tail: bytes) -> str:
-    name = re.sub(r"^__+", "_", clean(tail).lower())  # webdataset keeps `__key__` and its like for itself
+    name = re.sub(
+        r"^__+|__+$", "_", clean(tail).lower()
+    )  # webdataset keeps `__key__` and its like for itself
     if len(name.encode()) > MAX_FIELD_BYTES:
         extension = extension_of(name.encode())
         suffix = b"." + extension if extension else b""

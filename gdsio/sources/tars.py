@@ -4,9 +4,8 @@ import os
 import posixpath
 import re
 import stat
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -47,7 +46,7 @@ def list_tar(tar: Tar, classify: bool) -> Iterable[Part]:
         return [Part(container, rejects=[Reject(tar.path, None, cause_of(error, tar.path))])]
     if table.damage and table.compression is None and any(head) and not is_header(head):
         table.damage = archive_advice(head) or "is not a tar, or its first header is damaged or cut short"
-    container = Container("tar", tar.path, container.size, container.mtime_ns, table.compression)
+    container = replace(container, compression=table.compression)
     listing = _Listing(container, table, tar.picture_field, classify)
     return listing if len(table) > _EAGER_MEMBERS else list(listing)
 
@@ -89,7 +88,7 @@ class _Listing:
         if stale := stale_index(path, table):
             summary.problems.append(stale)
         _resolve_links(table)
-        rows, starts, split = _group(table, summary)
+        rows, starts, split = _group(table, summary, hide=not self.picture_field)
         if split:
             summary.problems.append(Problem("split samples", path, split))
         lost = None
@@ -142,7 +141,7 @@ class _Listing:
 
 
 def _normal(name: bytes) -> bytes:
-    return posixpath.normpath(b"/" + name.lstrip(b"/"))
+    return posixpath.normpath(name.lstrip(b"/"))
 
 
 def _resolve_links(table: Table) -> None:
@@ -172,7 +171,7 @@ def _resolve_links(table: Table) -> None:
             table.offsets[row], table.sizes[row] = table.offsets[end], table.sizes[end]
 
 
-def _group(table: Table, summary: Part) -> tuple[Ints, Ints, str | None]:
+def _group(table: Table, summary: Part, hide: bool) -> tuple[Ints, Ints, str | None]:
     """Rows ordered so that each root's are together, where each group starts, and a word on split ones.
 
     Hashes stand in for names, so a tar of any size needs no object per member.
@@ -184,11 +183,11 @@ def _group(table: Table, summary: Part) -> tuple[Ints, Ints, str | None]:
         chunk = [table.name(row).removeprefix(b"./") for row in range(start, stop)]
         roots[start:stop] = [hash(root_of(name)) for name in chunk]
         names[start:stop] = list(map(hash, chunk))
-        if _HIDDEN.search(b"/%s/" % b"/".join(chunk).lower()):
+        if hide and _HIDDEN.search(b"/%s/" % b"/".join(chunk).lower()):
             visible[start:stop] = [not _HIDDEN.search(b"/%s/" % name.lower()) for name in chunk]
     rows = np.flatnonzero(visible)
     if len(rows) < len(table):
-        summary.ignored += Counter(hidden=len(table) - len(rows))
+        summary.ignored["hidden"] = len(table) - len(rows)
         roots, names = roots[rows], names[rows]
     leaders = _leaders(roots, names)
     del roots, names

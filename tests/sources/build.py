@@ -1,0 +1,92 @@
+"""Building small sources, and reading a catalog back as plain values."""
+
+import io
+import json
+import os
+import tarfile
+from pathlib import Path
+
+from gdsio.parallel import ProcessPool
+from gdsio.sources import INLINE, list_sources
+
+INLINE_POOL = ProcessPool(0)
+JPEG_START = b"\xff\xd8\xff\xe0"
+
+
+def listed(*sources, **options):
+    return list_sources([str(source) for source in sources], pool=INLINE_POOL, **options)
+
+
+def make_files(root, *names):
+    """Files that each hold their own name."""
+    for name in names:
+        path = Path(root, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(os.fsencode(name))
+    return root
+
+
+def make_tar(path, *members, mode="w", format=tarfile.PAX_FORMAT):
+    """A member is a name (which is also its content), a name and its content, or a TarInfo."""
+    with tarfile.open(path, mode, format=format) as tar:
+        for member in members:
+            if isinstance(member, tarfile.TarInfo):
+                tar.addfile(member)
+                continue
+            name, data = (member, os.fsencode(member)) if isinstance(member, str) else member
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            tar.addfile(info, io.BytesIO(data))
+    return path
+
+
+def entry(name, kind, target=""):
+    info = tarfile.TarInfo(name)
+    info.type, info.linkname = kind, target
+    return info
+
+
+def make_job(root, shards=None, classes=None, **options):
+    """The folder of a job, finished if `shards` names its tars."""
+    (root / ".gdsio").mkdir(parents=True)
+    (root / ".gdsio/job.json").write_text(json.dumps({"options": options}))
+    if shards:
+        (root / "shardindex.json").write_text(json.dumps({"shardlist": [{"url": url} for url in shards]}))
+    if classes:
+        (root / "classes.txt").write_text("".join(f"{name}\n" for name in classes))
+    return root
+
+
+def keys_of(catalog):
+    return [os.fsdecode(key) for key in catalog.samples.keys.tolist()]
+
+
+def contents(catalog, unpacker=None):
+    """Each sample by key: its picture's bytes under "", and its other members' under their fields."""
+    samples, result = catalog.samples, {}
+    for number, key in enumerate(keys_of(catalog)):
+        first, stop = samples.first_member[number : number + 2]
+        result[key] = {
+            "" if row == first else catalog.fields[samples.members[row]["field"]]: _read(
+                catalog, row, unpacker
+            )
+            for row in range(first, stop)
+        }
+        assert len(result[key]) == stop - first, "fields clash"
+    assert len(result) == len(samples), "keys clash"
+    return result
+
+
+def _read(catalog, row, unpacker):
+    number, _, offset, size, _ = catalog.samples.members[row].tolist()
+    if number == INLINE:
+        return catalog.inline[offset : offset + size]
+    path, _ = catalog.origin(number, catalog.samples.names[row : row + 1].tolist()[0])
+    if catalog.containers[number].compression:
+        path = unpacker.path(catalog.containers[number])
+    with open(path, "rb") as file:
+        return os.pread(file.fileno(), size, offset)
+
+
+def kinds_of(catalog):
+    return [problem.kind for problem in catalog.problems]

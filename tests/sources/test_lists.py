@@ -1,0 +1,149 @@
+import csv
+import json
+import random
+
+import pytest
+
+from gdsio.errors import UsageError
+from tests.sources.build import contents, keys_of, listed, make_files, make_tar
+
+PATHS = {"d/a_1": {"": b"d/a 1.jpg"}, "é": {"": "é.png".encode()}}
+LABELLED = {"d/a_1": PATHS["d/a_1"] | {"cls": b"7"}, "é": PATHS["é"] | {"cls": b"10"}}
+CAPTIONED = {"d/a_1": LABELLED["d/a_1"] | {"txt": b"one, two"}, "é": LABELLED["é"]}
+CSV = 'path,label,caption\nd/a 1.jpg,7,"one, two"\né.png,10,\n'
+
+
+@pytest.fixture
+def read(tmp_path):
+    make_files(tmp_path, "d/a 1.jpg", "é.png")
+
+    def read(text, encoding="utf-8", **options):
+        (tmp_path / "list").write_bytes(text.encode(encoding))
+        return listed(tmp_path / "list", **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("d/a 1.jpg\né.png", PATHS),
+        ('My photos\n\n# first\n"d\\a 1.jpg"  \n\n.\\é.png\n', PATHS),
+        ("Path\n./d//a 1.jpg\nd/../é.png\n", PATHS),
+        ("d/a 1.jpg 7\né.png  010\n", LABELLED),
+        ("path label\nd/a 1.jpg 7\né.png 10\n", LABELLED),
+        ("d/a 1.jpg\t7\né.png\t10\n", LABELLED),
+        ("d/a 1.jpg,7\né.png,10\n", LABELLED),
+        (",file_name,class\n0,d/a 1.jpg,7.0\n1,é.png,10.0\n", LABELLED),
+        (CSV, CAPTIONED),
+        ("sep=;\nImages;;\n;;\nCaption;LABEL;File Path\none, two;7;d\\a 1.jpg\n;;\n;10;é.png;;\n", CAPTIONED),
+        ("path\tlabel\tcaption\nd/a 1.jpg\t7\tone, two\npath\tlabel\tcaption\né.png\t10\n", CAPTIONED),
+        (
+            '{"Path":"d/a 1.jpg","label":7,"text":"one, two"}\n\n{"label":"10","path":"é.png","text":null}',
+            CAPTIONED,
+        ),
+    ],
+)
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-16-be", "\r")]
+)
+def test_every_way_of_saving_a_list(read, text, expected, encoding, newline):
+    catalog = read(text.replace("\n", newline), encoding)
+    assert (contents(catalog), catalog.rejects, catalog.classes) == (expected, (), ())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("path,caption\né.png,one, two\n", "line 2 has 3 cells"),
+        ('path,caption\né.png,"open\né.png,x\n', "line 2.*quotes"),
+        ("path,label,Label\né.png,1,2\n", "two columns named"),
+        ("picture,kind\né.png,cat\n", "no header names a path column"),
+        ("é.png,1,2\n", "add a header"),
+        ("path;label\né.png;1.234\n", 'line 2: the label "1.234"'),
+        ("path,label\né.png,1\né.png,unknown\n", 'line 3: the label "unknown"'),
+        ('{"path": "é.png"}\n{"path": ', "line 2 is not valid JSON"),
+        ('{"url": "é.png"}\n', 'no "path"; its keys are url'),
+        ('{"path": "é.png", "label": [1, 2]}\n', "several values"),
+        ('{"path": "a\\u0000.png"}\n', "NUL"),
+        ('[{"path": "é.png"}]\n', "needs JSON Lines"),
+        pytest.param("x" * (2 << 20), "line 1 is over the limit", id="long line"),
+    ],
+)
+def test_an_ambiguous_list_is_refused_with_its_cause(read, text, message):
+    with pytest.raises(UsageError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", None])
+def test_any_caption_comes_back(read, tmp_path, delimiter):
+    rng = random.Random(0)
+    captions = ["<" + "".join(rng.choices('ab ,;"\n\\é\u2028#', k=8)) + ">" for _ in range(100)]
+    with open(tmp_path / "list.txt", "w", newline="", encoding="utf-8") as file:
+        if delimiter:
+            csv.writer(file, delimiter=delimiter).writerows(
+                [("path", "caption"), *(("é.png", c) for c in captions)]
+            )
+        else:
+            file.writelines(
+                json.dumps({"path": "é.png", "caption": c}, ensure_ascii=False) + "\n" for c in captions
+            )
+    assert [sample["txt"].decode() for sample in contents(listed(tmp_path / "list.txt")).values()] == captions
+
+
+def test_a_tsv_that_was_written_without_quoting(read):
+    catalog = read('path\tcaption\né.png\t"Hi" she said\né.png\t"open\né.png\t5"\n')
+    assert [sample["txt"] for sample in contents(catalog).values()] == [b'"Hi" she said', b'"open', b'5"']
+
+
+def test_names_are_numbered_in_sorted_order_with_those_of_folders(read, tmp_path):
+    read("path,label\nd/a 1.jpg,zebra\né.png,cat\n")
+    catalog = listed(tmp_path / "list", make_files(tmp_path / "more", "dog/1.jpg"))
+    assert catalog.classes == ("cat", "dog", "zebra")
+    assert [sample.get("cls") for sample in contents(catalog).values()] == [b"2", b"0", None]
+    assert catalog.samples.labels.tolist() == [-1, -1, 1]
+
+
+def test_a_list_beats_sidecars_only_where_it_speaks(read, tmp_path):
+    make_files(tmp_path, "é.cls", "é.txt", "d/a 1.txt")
+    assert contents(read(CSV)) == CAPTIONED | {"é": CAPTIONED["é"] | {"txt": "é.txt".encode()}}
+    assert [sample.get("cls") for sample in contents(read(CSV, labels="none")).values()] == [
+        None,
+        "é.cls".encode(),
+    ]
+
+
+def test_bad_rows_are_rejects_and_their_neighbours_keep_their_labels(read, tmp_path):
+    catalog = read(
+        "path,label\ngone.jpg,1\nd/a 1.jpg,7\n,2\nC:\\x.jpg,3\nhttp://host.invalid/x.jpg,4\nd,5\né.png,10\n"
+    )
+    assert contents(catalog) == LABELLED
+    causes = [
+        "line 4: the row has no path",
+        "Windows drive",
+        "is a URL",
+        "gone.jpg: no such file",
+        "is a folder",
+    ]
+    assert all(cause in str(reject) for cause, reject in zip(causes, catalog.rejects, strict=True))
+
+
+def test_a_missing_first_file_is_not_taken_for_a_title(read):
+    assert [reject.reason for reject in read("gone one.jpg 1\né.png 2\n").rejects] == ["no such file"]
+
+
+def test_paths_outside_the_lists_folder(read, tmp_path, monkeypatch):
+    (tmp_path / "lists").mkdir()
+    monkeypatch.chdir(tmp_path)
+    for prefix in ("../", f"{tmp_path}/", ""):
+        (tmp_path / "lists/all.txt").write_text(f"{prefix}d/a 1.jpg\n{prefix}é.png\n", encoding="utf-8")
+        assert contents(listed("lists/all.txt")) == PATHS
+
+
+def test_a_list_of_tars(read, tmp_path):
+    make_tar(tmp_path / "a.tar", "x.jpg")
+    catalog = read("a.tar\nb.tar\n")
+    assert (keys_of(catalog), [reject.source for reject in catalog.rejects]) == (
+        ["x"],
+        [str(tmp_path / "b.tar")],
+    )
