@@ -44,6 +44,11 @@ class Container:
     mtime_ns: int = 0
     compression: Compression | None = None
 
+    def origin(self, name: bytes) -> tuple[str, str | None]:
+        if self.kind == "tar":
+            return self.path, os.fsdecode(name)
+        return os.path.join(self.path, os.fsdecode(name)), None
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -98,7 +103,4 @@ class Catalog:
 
     def origin(self, container: int, name: bytes) -> tuple[str, str | None]:
         """The `source` and `member` by which a user finds a picture."""
-        holder = self.containers[container]
-        if holder.kind == "tar":
-            return holder.path, os.fsdecode(name)
-        return os.path.join(holder.path, os.fsdecode(name)), None
+        return self.containers[container].origin(name)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gdsio.columns import Ints
+from gdsio.columns import Ints, Spans
 from gdsio.parallel import ProcessPool
 from gdsio.sources.catalog import Catalog, Labels
 from gdsio.sources.inputs import find_inputs
-from gdsio.sources.keys import Digests, digests_of
 from gdsio.sources.listing import Lister
+from gdsio.sources.names import Digests, digests_of
 from gdsio.sources.parts import PART_FILES
 
 
@@ -83,8 +83,8 @@ def _loose_files(catalog: Catalog) -> tuple[Ints, Digests]:
     rows = np.zeros(0, np.int64)
     if is_folder.any():  # a plan of tars alone need not be read at all
         rows = np.flatnonzero(is_folder[catalog.samples.members["container"]])
-    digests = np.concatenate([digests_of([]), *map(digests_of, _path_batches(catalog, rows))])
-    digests, first = np.unique(digests, return_index=True)
+    batches = [digests_of(Spans.of(paths)) for paths in _path_batches(catalog, rows)]
+    digests, first = np.unique(np.concatenate([np.zeros(0, np.uint64), *batches]), return_index=True)
     return rows[first], digests
 
 

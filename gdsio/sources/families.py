@@ -11,23 +11,21 @@ from gdsio.sources.kinds import IMAGE_FORMATS, SIDECAR_EXTENSIONS
 Family = list[tuple[int, bytes]]
 # A row, and what follows the root and a dot in its name.
 Relative = tuple[int, bytes]
-
-
-def root_of(name: bytes) -> bytes:
-    dot = name.find(b".", name.rfind(b"/") + 1)
-    return name if dot < 0 else name[:dot]
+# Appended to the name of a picture that has no extension.
+BARE = b"\0"
 
 
 def format_of(tail: bytes) -> str | None:
     return IMAGE_FORMATS.get(tail.rpartition(b".")[2].lower())
 
 
-def folder_families(relatives: Sequence[Relative], bare_images: Sequence[Relative] = ()) -> list[Family]:
-    """The samples among loose files. `bare_images` are pictures that have no extension."""
+def folder_families(relatives: Sequence[Relative]) -> list[Family]:
+    """The samples among loose files."""
     images = [relative for relative in relatives if format_of(relative[1])]
     by_stem = _pictures(images, merge_formats=False)
-    for row, tail in bare_images:
-        by_stem.setdefault(tail, []).append([(row, b"")])
+    for row, tail in relatives:
+        if tail.endswith(BARE):
+            by_stem.setdefault(tail.removesuffix(BARE), []).append([(row, b"")])
     for row, tail in relatives:
         stem, _, extension = tail.rpartition(b".")
         if extension.lower() in SIDECAR_EXTENSIONS:

@@ -116,10 +116,11 @@ def _scan(root: str, folder: str) -> _Scan:
     try:
         with os.scandir(path) as entries:
             for entry in entries:
-                if is_hidden(entry.name):
-                    scan.hidden += entry.name != ".gdsio"
+                name = entry.name
+                if is_hidden(name):
+                    scan.hidden += name != ".gdsio"
                 elif entry.is_file(follow_symlinks=False) or _is_file(entry, scan):
-                    (scan.tars if has_tar_name(entry.name) else names).append(entry.name)
+                    (scan.tars if has_tar_name(name) else names).append(name)
     except OSError as error:
         return _Scan(faults=[("", f"the folder cannot be listed: {cause_of(error, path)}")])
     names.sort()

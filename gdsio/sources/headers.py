@@ -9,11 +9,14 @@ from functools import partial
 from typing import BinaryIO
 from zlib import adler32
 
+import numpy as np
+
+from gdsio.columns import Spans, round_up
 from gdsio.sources.catalog import Compression
 from gdsio.sources.kinds import compression_of
+from gdsio.sources.strides import BLOCK, MIN_HEADERS, Stride, stride
 from gdsio.sources.unpack import Stream
 
-BLOCK = 512
 MAX_NAME_BYTES = 4096
 MAX_EXTENDED_HEADER_BYTES = 1 << 20
 MAX_PADDING_BYTES = 1 << 20
@@ -50,6 +53,17 @@ class Table:
 
     def names(self) -> Iterator[bytes]:
         return map(self.name, range(len(self)))
+
+    def spans(self) -> Spans:
+        """The names as a column. The table cannot grow while this exists."""
+        bounds = np.frombuffer(self.bounds, np.int64)
+        return Spans(np.frombuffer(self.text, np.uint8), bounds[:-1], np.diff(bounds))
+
+    def extend(self, found: Stride) -> None:
+        self.bounds.frombytes((len(self.text) + np.cumsum(found.name_sizes)).tobytes())
+        self.text += found.names
+        self.offsets.frombytes(found.offsets.tobytes())
+        self.sizes.frombytes(found.sizes.tobytes())
 
     def row_at(self, offset: int, guess: int) -> int:
         """The row whose data starts at `offset`, or -1."""
@@ -106,7 +120,7 @@ def read_table(file: BinaryIO) -> Table:
     table = Table(None if is_header(head) else compression_of(head))
     if table.compression is None:
         size = os.fstat(file.fileno()).st_size
-        _fill(table, partial(os.pread, file.fileno()), lambda: size)
+        _fill(table, partial(os.pread, file.fileno()), lambda: size, file.fileno())
         return table
     stream = Stream(file, table.compression)
     reader = _StreamReader(stream)
@@ -119,9 +133,9 @@ def read_table(file: BinaryIO) -> Table:
     return table
 
 
-def _fill(table: Table, read: Read, size: Callable[[], int]) -> None:
+def _fill(table: Table, read: Read, size: Callable[[], int], descriptor: int | None = None) -> None:
     try:
-        _walk(table, read)
+        _walk(table, read, descriptor)
     except _DamageError as error:
         table.damage = str(error)
     except _CutError:
@@ -132,10 +146,15 @@ def _fill(table: Table, read: Read, size: Callable[[], int]) -> None:
         table.damage = f"the tar is cut short: it ends at byte {size()}, {where}"
 
 
-def _walk(table: Table, read: Read) -> None:
+def _walk(table: Table, read: Read, descriptor: int | None) -> None:
+    """Take strides where a plain tar's `descriptor` allows them, and one header at a time in between."""
+    wait = 0
     position: int | None = 0
     extended: dict[bytes, bytes] = {}
     while position is not None:
+        wait -= 1
+        if descriptor is not None and wait < 0 and not extended:
+            position, wait = _take_stride(table, descriptor, position)
         header = read(BLOCK, position)
         if len(header) < BLOCK:
             raise _CutError
@@ -151,6 +170,17 @@ def _walk(table: Table, read: Read) -> None:
                 extended.clear()
         except ValueError as error:
             raise _DamageError(f"the tar is damaged at byte {position}: {error}") from error
+
+
+def _take_stride(table: Table, descriptor: int, position: int) -> tuple[int, int]:
+    """Returns where the next header lies, and how many to read singly before another try."""
+    found = stride(descriptor, position)
+    if found is None:
+        return position, MIN_HEADERS
+    table.extend(found)
+    if len(found.sizes):
+        position = table.offsets[-1] + _padded(table.sizes[-1])
+    return position, found.wasted
 
 
 def _add_member(table: Table, header: bytes, read: Read, offset: int, extended: dict[bytes, bytes]) -> int:
@@ -258,4 +288,4 @@ def _checked_size(size: int) -> int:
 
 
 def _padded(size: int) -> int:
-    return (size + BLOCK - 1) & -BLOCK
+    return int(round_up(size, BLOCK))

@@ -2,30 +2,29 @@
 
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gdsio.columns import Ints, Records, bounds_of, expand_ranges
+from gdsio.columns import Ints, Mask, Records, Spans, bounds_of, expand_ranges
 from gdsio.sources.catalog import Naming
-from gdsio.sources.kinds import NEW_EXTENSIONS
+from gdsio.sources.kinds import NEW_EXTENSIONS, extension_of
+from gdsio.sources.names import DOT, SLASH, Digests, byte_at, digests_of, packed, steps, without_dot_slash
 
 MAX_FIELD_BYTES = 64
 # Goes before a sidecar's field when the new picture takes that extension.
 RENAMED_PREFIX = "orig."
 
-Digests = NDArray[np.uint64]
-
-_STEP = 8192
 _NAME_BYTES = {"keys": 100, "paths": 255}
 _MAX_FOLDER_PATH_BYTES = 3000  # leaves DEST some room below PATH_MAX
 _LONGEST_EXTENSION = max(map(len, NEW_EXTENSIONS.values()))
 _JOB_FILES = (b".gdsio", b"classes.txt", b"rejects.jsonl")
 _UNSAFE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_PLAIN_KEY = re.compile(rb"(?!__)(?:[!-\-0-~]+/)*[!-\-0-~]+")  # printable ASCII with no dot
+_IS_PLAIN = np.array([0x20 < byte < 0x7F and byte != DOT for byte in range(256)])
 
 
 def clean(name: bytes) -> str:
@@ -43,9 +42,32 @@ def shorten(name: bytes, room: int) -> bytes:
     return name[:end] + b"-" + blake2b(name, digest_size=4).hexdigest().encode()
 
 
-def digests_of(names: Sequence[bytes]) -> Digests:
-    """Numbers that stand for names, the same in every process."""
-    return np.frombuffer(b"".join([blake2b(name, digest_size=8).digest() for name in names]), "<u8")
+@lru_cache(maxsize=1024)
+def safe_fields(picture: bytes, *sidecars: bytes) -> tuple[str, ...]:
+    """The picture's extension, then a distinct field for each sidecar that every reader takes as it is."""
+    wanted = [_safe_field(tail) for tail in sidecars]
+    taken = {RENAMED_PREFIX + name for name in wanted if name in NEW_EXTENSIONS.values()}
+    fields = [clean(picture.rpartition(b".")[2]).lower()]
+    number = 1
+    for name in wanted:
+        candidate = name
+        while candidate in taken:
+            number += 1
+            candidate = f"{number}.{name}"  # in front, because readers decode by the last extension
+        taken.add(candidate)
+        fields.append(candidate)
+    return tuple(fields)
+
+
+def _safe_field(tail: bytes) -> str:
+    name = re.sub(
+        r"^__+|__+$", "_", clean(tail).lower()
+    )  # webdataset keeps `__key__` and its like for itself
+    if len(name.encode()) > MAX_FIELD_BYTES:
+        extension = extension_of(name.encode())
+        suffix = b"." + extension if extension else b""
+        name = (shorten(name.encode(), MAX_FIELD_BYTES - len(suffix)) + suffix).decode()
+    return name or "_"
 
 
 def _components(path: bytes) -> list[bytes]:
@@ -54,8 +76,6 @@ def _components(path: bytes) -> list[bytes]:
 
 def _safe_key(path: bytes, room: int, suffix: bytes = b"") -> bytes:
     room -= len(suffix)
-    if len(path) <= room and _PLAIN_KEY.fullmatch(path):
-        return path + suffix
     key = clean(b"/".join(_components(path))).encode()
     key = re.sub(rb"^__+(?=[^/]*(?<=__)/)", b"_", key)  # webdataset skips a folder named `__meta__`
     folder, slash, name = shorten(key, room).rpartition(b"/")
@@ -70,6 +90,19 @@ def _safe_path(path: bytes, room: int, suffix: bytes = b"") -> bytes:
     if len(folder) > _MAX_FOLDER_PATH_BYTES:
         folder = shorten(folder.replace(b"/", b"_"), _NAME_BYTES["paths"])
     return (folder + b"/" if folder else b"") + shorten(name, room - len(suffix)) + suffix
+
+
+def _are_plain(keys: Spans) -> Mask:
+    """Which keys are printable ASCII with no dot and no empty component, and so safe anywhere."""
+    keys = packed(keys)
+    odd = ~_IS_PLAIN[keys.buffer]
+    odd[1:] |= (keys.buffer[1:] == SLASH) & (keys.buffer[:-1] == SLASH)
+    first = byte_at(keys, 0)
+    plain = (
+        (keys.sizes > 0) & (first != SLASH) & (first != ord("_")) & (byte_at(keys, keys.sizes - 1) != SLASH)
+    )
+    plain[np.searchsorted(keys.offsets, np.flatnonzero(odd), "right") - 1] = False
+    return np.asarray(plain)
 
 
 class KeyMaker:
@@ -106,7 +139,7 @@ class KeyMaker:
         changed = self._make_safe()
         # A key that is as its owner wrote it has the first claim to its name.
         pending = np.argsort(changed, kind="stable")
-        taken = [np.sort(digests_of(list(self._reserved)))]
+        taken = [np.sort(digests_of(Spans.of(list(self._reserved))))]
         numbered = first = 0
         for attempt in count():
             ranks = self._contest(pending, taken)
@@ -118,19 +151,25 @@ class KeyMaker:
             self._number(pending, ranks, attempt)
         return numbered, first
 
-    def _make_safe(self) -> NDArray[np.bool_]:
+    def _make_safe(self) -> Mask:
         changed = np.zeros(len(self._sizes), np.bool_)
-        for step in _steps(len(changed)):
+        for step in steps(len(changed)):
             samples = np.arange(step.start, step.stop)
-            keys = self._keys(samples)
-            safe = list(map(self._safe, keys, self._rooms(samples)))
-            if safe != keys:
-                rows = [row for row, key in enumerate(keys) if key != safe[row]]
-                self._store(samples[rows], [safe[row] for row in rows])
-                changed[samples[rows]] = [keys[row] != b"./" + safe[row] for row in rows]
+            self._strip_dot_slash(samples)
+            rooms = self._rooms(samples)
+            odd = ~_are_plain(self._keys(samples)) | (self._sizes[step] > rooms)
+            keys = self._keys(samples[odd]).tolist()
+            safe = list(map(self._safe, keys, rooms[odd].tolist()))
+            rows = [row for row, key in enumerate(keys) if key != safe[row]]
+            self._store(samples[odd][rows], [safe[row] for row in rows])
+            changed[samples[odd][rows]] = True
             if self._naming == "paths":
                 self._reserve_folders(safe)
         return changed
+
+    def _strip_dot_slash(self, samples: Ints) -> None:
+        keys = without_dot_slash(self._keys(samples))
+        self._offsets[samples], self._sizes[samples] = keys.offsets, keys.sizes
 
     def _reserve_folders(self, keys: list[bytes]) -> None:
         """Keep `a` from being written as `a.jpg` where that is a folder."""
@@ -147,7 +186,7 @@ class KeyMaker:
         order = np.argsort(claims, kind="stable")
         claims.sort()
         ranks = np.zeros(len(samples), np.uint32)
-        for step in _steps(len(claims)):
+        for step in steps(len(claims)):
             ahead = np.arange(step.start, step.stop) - np.searchsorted(claims, claims[step])
             for earlier in taken:
                 ahead += np.searchsorted(earlier, claims[step], "right") > np.searchsorted(
@@ -165,14 +204,12 @@ class KeyMaker:
         """
         several = self._naming == "paths" and bool(self._dotted.any())
         claims, owners = bytearray(), array("q")
-        for step in _steps(len(samples)):
+        for step in steps(len(samples)):
             names = self._keys(samples[step])
             if several:
-                keys, names = names, []
-                for place, (key, sample) in enumerate(zip(keys, samples[step].tolist(), strict=True)):
-                    stems = self._stems(key, sample)
-                    names += stems
-                    owners.extend([step.start + place] * len(stems))
+                stems = list(map(self._stems, names.tolist(), samples[step].tolist()))
+                names = Spans.of([stem for own in stems for stem in own])
+                owners.extend(place for place, own in enumerate(stems, step.start) for _ in own)
             claims += digests_of(names).tobytes()
         return np.frombuffer(claims, "<u8"), np.frombuffer(owners, np.int64) if several else None
 
@@ -181,36 +218,34 @@ class KeyMaker:
         return {key} | {(key + b"." + self._fields[field]).rpartition(b".")[0] for field in sidecars.tolist()}
 
     def _number(self, samples: Ints, ranks: NDArray[np.uint32], attempt: int) -> None:
-        for step in _steps(len(samples)):
+        for step in steps(len(samples)):
             chosen = samples[step]
             if attempt == 0:
                 suffixes = [b"_%d" % (rank + 1) for rank in ranks[step].tolist()]
             else:  # counting on could take a round for each of `a_2`, `a_3`... that exists
                 suffixes = [b"_%x" % sample for sample in chosen.tolist()]
-            self._store(chosen, list(map(self._safe, self._keys(chosen), self._rooms(chosen), suffixes)))
+            columns = self._keys(chosen).tolist(), self._rooms(chosen).tolist(), suffixes
+            numbered = [
+                key + suffix if len(key) + len(suffix) <= room else self._safe(key, room, suffix)
+                for key, room, suffix in zip(*columns, strict=True)
+            ]
+            self._store(chosen, numbered)
 
-    def _rooms(self, samples: Ints) -> list[int]:
+    def _rooms(self, samples: Ints) -> Ints:
         """The bytes left for each key beside a dot and its longest field."""
         first = self._first_member[samples]
         counts = self._first_member[samples + 1] - first
         starts = bounds_of(counts)[:-1]
         sizes = self._field_sizes[self._member_fields[expand_ranges(first, counts)]]
         sizes[starts] = _LONGEST_EXTENSION
-        rooms: list[int] = (_NAME_BYTES[self._naming] - 1 - np.maximum.reduceat(sizes, starts)).tolist()
-        return rooms
+        return _NAME_BYTES[self._naming] - 1 - np.maximum.reduceat(sizes, starts)
 
-    def _keys(self, samples: Ints) -> list[bytes]:
-        starts = self._offsets[samples]
-        ranges = zip(starts.tolist(), (starts + self._sizes[samples]).tolist(), strict=True)
-        with memoryview(self._text) as view:
-            return [view[start:stop].tobytes() for start, stop in ranges]
+    def _keys(self, samples: Ints) -> Spans:
+        """A view, which must be gone before `text` can grow."""
+        return Spans(np.frombuffer(self._text, np.uint8), self._offsets[samples], self._sizes[samples])
 
     def _store(self, samples: Ints, keys: list[bytes]) -> None:
         sizes = np.fromiter(map(len, keys), np.int64, len(keys))
         self._offsets[samples] = len(self._text) + bounds_of(sizes)[:-1]
         self._sizes[samples] = sizes
         self._text += b"".join(keys)
-
-
-def _steps(total: int) -> Iterator[slice]:
-    return (slice(start, min(start + _STEP, total)) for start in range(0, total, _STEP))

@@ -72,7 +72,7 @@ def has_tar_name(path: str) -> bool:
 
 def is_hidden(name: str) -> bool:
     """Whether one component of a path is hidden, or is what a desktop leaves behind."""
-    return name.startswith(".") or name.lower() in JUNK_NAMES
+    return name[0] == "." or name.lower() in JUNK_NAMES
 
 
 def read_head(path: str | bytes) -> bytes:

@@ -54,7 +54,7 @@ def read_list(path: str) -> Listed:
         packed = pack_rows(paths, labels, captions)
         listed.batches.append(packed)
         digest.update(b"\0".join((packed.paths, os.fsencode(packed.labels), packed.captions)))
-        parents = {os.path.join(base, name[: name.rfind("/") + 1]) for name in paths}
+        parents = {os.path.join(base, parent) for parent in {name[: name.rfind("/") + 1] for name in paths}}
         root = os.path.commonpath([*parents, root] if root else parents)
     if root and os.path.commonpath([root, base]) != base:
         listed.root = root

@@ -2,20 +2,19 @@
 
 import os
 import stat
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from gdsio.columns import Records
+from gdsio.columns import Ints, Mask, Records, Spans
 from gdsio.sources.catalog import INLINE, MEMBER, Container
-from gdsio.sources.families import Family, Relative, folder_families, root_of
-from gdsio.sources.kinds import IMAGE_FORMATS, SIDECAR_EXTENSIONS, cause_of, extension_of, is_image, read_head
+from gdsio.sources.families import folder_families
+from gdsio.sources.grouping import Families, find_families, leaders_of, run_bounds
+from gdsio.sources.kinds import SIDECAR_EXTENSIONS, cause_of, extension_of, is_image, read_head
+from gdsio.sources.names import digests_of, roots_of, split_names
 from gdsio.sources.parts import Classifier, Part, description_of, holding_folder, make_part
-
-_Place = tuple[int, int, int, int, int]  # a MEMBER
-_NOWHERE: _Place = (0, 0, 0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -29,76 +28,93 @@ class Rows:
 
 def list_found(paths: bytes, root: str, classifier: Classifier | None) -> Part:
     """Pair and measure files of the folder `root`, given as sorted paths from it, joined by NULs."""
-    names = paths.split(b"\0")
+    names = split_names(paths)
     prefix = os.path.join(os.fsencode(root), b"")
-    groups: dict[bytes, list[Relative]] = {}
-    for row, name in enumerate(names):
-        stem = root_of(name)
-        groups.setdefault(stem, []).append((row, name[len(stem) + 1 :]))
-    families: list[Family] = []
-    for group in groups.values():
-        if len(group) == 1 and group[0][1].lower() in IMAGE_FORMATS:
-            families.append(group)
-        else:
-            bare = [(row, tail) for row, tail in group if _is_bare_image(prefix, names[row])]
-            families += folder_families(group, bare)
-    families.sort()
-    used = {row for family in families for row, _ in family}
-    faults: dict[int, str] = {}
-    places = [
-        _measure(prefix + name, row, faults) if row in used else _NOWHERE for row, name in enumerate(names)
-    ]
-    part = make_part(Container("folder", root), names, _records(places), families, faults, classifier)
-    part.ignored.update(description_of(name) for row, name in enumerate(names) if row not in used)
+    leaders = leaders_of(digests_of(roots_of(names)))
+    rows = np.argsort(leaders, kind="stable")
+    bounds = run_bounds(leaders[rows])
+    families = find_families(names, rows, bounds, folder_families)
+    unused = _unused(names, families)
+    bare = unused.copy()
+    bare[unused] = [_is_bare_image(prefix, name) for name in names[unused].tolist()]
+    if bare.any():
+        families = find_families(names, rows, bounds, folder_families, bare)
+        unused = _unused(names, families)
+    places, faults = _measure(prefix, names, families.rows)
+    part = make_part(Container("folder", root), names, families, places, faults, classifier)
+    part.ignored.update(map(description_of, names[unused].tolist()))
     return part
 
 
 def list_named(rows: Rows, base: str, root: str, use_labels: bool, classify: bool) -> Part:
     """Measure files, named from `base` or absolutely, that all lie below `root`, and find their sidecars."""
     start, prefix = os.path.join(os.fsencode(base), b""), os.path.join(os.fsencode(root), b"")
-    names: list[bytes] = []
-    places: list[_Place] = []
-    families: list[Family] = []
-    faults: dict[int, str] = {}
-    labels: dict[str, int] = {}
-    inline = bytearray()
-    columns = rows.paths.split(b"\0"), rows.labels.split("\0"), rows.captions.split(b"\0")
-    for path, label, caption in zip(*columns, strict=True):
-        path = path if path.startswith(b"/") else start + path
-        extension = extension_of(path)
-        stem = path[: -len(extension) - 1] if extension else path
-        members = [(path, extension, _measure(path, len(names), faults))]
-        for field in SIDECAR_EXTENSIONS:
-            sidecar = b"%s.%s" % (stem, field)
-            if field == b"cls" and label and use_labels:
-                members.append((b"", field, (INLINE, 0, labels.setdefault(label, len(labels)), 0, 0)))
-            elif field == b"txt" and caption:
-                members.append((b"", field, (INLINE, 0, len(inline), len(caption), 0)))
-                inline += caption
-            elif field != extension and os.access(sidecar, os.F_OK, follow_symlinks=False):
-                members.append((sidecar, field, _measure(sidecar, len(names) + len(members), faults)))
-        families.append([(row, member[1]) for row, member in enumerate(members, len(names))])
-        names += [member[0][len(prefix) :] for member in members]
-        places += [member[2] for member in members]
+    paths = [path if path[:1] == b"/" else start + path for path in rows.paths.split(b"\0")]
+    labels = rows.labels.split("\0") if use_labels else [""] * len(paths)
+    captions = rows.captions.split(b"\0")
+    files: list[bytes] = []  # an inline member has no name
+    layouts: dict[tuple[bytes, ...], int] = {}
+    chosen = []
+    for path, label, caption in zip(paths, labels, captions, strict=True):
+        members = _members(path, {b"cls": label, b"txt": caption})
+        files += members.values()
+        chosen.append(layouts.setdefault(tuple(members), len(layouts)))
+    families = Families.of([list(enumerate(layout)) for layout in layouts]).take(np.array(chosen))
+    families = replace(families, rows=np.arange(len(files)))
+    names = Spans.of([file[len(prefix) :] for file in files])
+    on_disk = np.fromiter(map(bool, files), np.bool_, len(files))
+    places = np.zeros(len(files), MEMBER)
+    places[on_disk], faults = _measure(prefix, names, families.rows[on_disk])
+    places["container"][~on_disk] = INLINE
+    is_label = ~on_disk & np.array([name == "cls" for name in families.field_names])[families.fields]
+    numbers: dict[str, int] = {}
+    places["offset"][is_label] = [numbers.setdefault(label, len(numbers)) for label in labels if label]
+    inline, is_caption = Spans.of(list(filter(None, captions))), ~on_disk & ~is_label
+    places["offset"][is_caption], places["size"][is_caption] = inline.offsets, inline.sizes
     classifier = partial(holding_folder, os.fsencode(root)) if classify else None
-    part = make_part(Container("folder", root), names, _records(places), families, faults, classifier)
-    part.inline, part.listed_labels = bytes(inline), list(labels)
+    part = make_part(Container("folder", root), names, families, places, faults, classifier)
+    part.inline, part.listed_labels = inline.buffer.tobytes(), list(numbers)
     return part
 
 
-def _records(places: Sequence[_Place]) -> Records:
-    return np.array(places, MEMBER)
+def _members(path: bytes, given: Mapping[bytes, object]) -> dict[bytes, bytes]:
+    """A picture's files by field, itself first. A field whose value is `given` has an empty path."""
+    extension = extension_of(path)
+    if extension in SIDECAR_EXTENSIONS:  # a picture under such a name must not take a sidecar's place
+        extension = b""
+    stem = path[: -len(extension)] if extension else path + b"."
+    members = {extension: path}
+    for field in SIDECAR_EXTENSIONS:
+        if given.get(field):
+            members[field] = b""
+        elif os.access(stem + field, os.F_OK, follow_symlinks=False):
+            members[field] = stem + field
+    return members
 
 
-def _measure(path: bytes, row: int, faults: dict[int, str]) -> _Place:
-    try:
-        status = os.stat(path)
-    except OSError as error:
-        faults[row] = cause_of(error, path)
-        return _NOWHERE
-    if not stat.S_ISREG(status.st_mode):
-        faults[row] = "is a folder" if stat.S_ISDIR(status.st_mode) else "is not a regular file"
-    return 0, 0, 0, status.st_size, status.st_mtime_ns
+def _unused(names: Spans, families: Families) -> Mask:
+    unused = np.ones(len(names), np.bool_)
+    unused[families.rows] = False
+    return unused
+
+
+def _measure(prefix: bytes, names: Spans, rows: Ints) -> tuple[Records, dict[int, str]]:
+    """The size and time of each row's file, and why some rows cannot be read."""
+    sizes, times, faults = [0] * len(rows), [0] * len(rows), {}
+    for place, name in enumerate(names[rows].tolist()):
+        try:
+            status = os.stat(prefix + name)
+        except OSError as error:
+            faults[int(rows[place])] = cause_of(error, prefix + name)
+            continue
+        if not stat.S_ISREG(status.st_mode):
+            faults[int(rows[place])] = (
+                "is a folder" if stat.S_ISDIR(status.st_mode) else "is not a regular file"
+            )
+        sizes[place], times[place] = status.st_size, status.st_mtime_ns
+    places = np.zeros(len(rows), MEMBER)
+    places["size"], places["mtime_ns"] = sizes, times
+    return places, faults
 
 
 def _is_bare_image(prefix: bytes, name: bytes) -> bool:

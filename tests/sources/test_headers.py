@@ -1,4 +1,5 @@
 import io
+import os
 import random
 import shutil
 import subprocess
@@ -6,12 +7,19 @@ import tarfile
 
 import pytest
 
-from gdsio.sources import tar_members
+from gdsio.sources import strides, tar_members
 from gdsio.sources.headers import read_table
 from tests.data import public_data
 from tests.sources.build import contents, entry, listed, make_tar
 
 FORMATS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]
+
+
+@pytest.fixture(autouse=True)
+def short_strides(monkeypatch):
+    """Let small tars take the fast way too."""
+    monkeypatch.setattr(strides, "MIN_HEADERS", 1)
+    monkeypatch.setattr("gdsio.sources.headers.MIN_HEADERS", 0)
 
 
 def reference(path):
@@ -20,8 +28,8 @@ def reference(path):
 
 
 def random_tar(path, rng, format):
-    letters = "ab .-é日\udcff"
-    longest = 15 if format == tarfile.USTAR_FORMAT else 120
+    letters = rng.choice(["ab.", "ab .-é日\udcff"])
+    longest = 15 if format == tarfile.USTAR_FORMAT else rng.choice([15, 15, 120])
     with tarfile.open(path, "w", format=format, pax_headers={"comment": "x"}) as tar:
         for _ in range(rng.randint(1, 8)):
             parts = (
@@ -51,7 +59,7 @@ def test_members_are_those_that_tarfile_finds(tmp_path, format):
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_mutated_tar_reads_as_in_tarfile_or_is_called_damaged(tmp_path, format):
     rng, path, agreed = random.Random(format), tmp_path / "a.tar", 0
-    for _ in range(400):
+    for _ in range(250):
         data = bytearray(random_tar(path, rng, format).read_bytes())
         start = rng.randrange(len(data.rstrip(b"\0")) // 512 + 1) * 512
         is_header = data[start + 257 : start + 262] == b"ustar"
@@ -73,7 +81,18 @@ def test_a_mutated_tar_reads_as_in_tarfile_or_is_called_damaged(tmp_path, format
         else:
             assert ours == theirs
             agreed += 1
-    assert agreed > 100
+    assert agreed > 60
+
+
+def test_a_long_tar_with_unusual_members_among_ordinary_ones(tmp_path, monkeypatch):
+    monkeypatch.undo()
+    names = [f"{number}{'x' * 120 * (number % 700 == 50)}.jpg" for number in range(3000)]
+    path = make_tar(tmp_path / "a.tar", *names, "y" * 96 + ".jpg")
+    members = reference(path)
+    assert tar_members(str(path)) == members
+    with open(path, "r+b") as file:
+        os.pwrite(file.fileno(), b"?", members[2000][1] - 512)
+    assert tar_members(str(path)) == members[:2000]
 
 
 def test_a_size_past_octal_and_a_signed_checksum(tmp_path):

@@ -43,7 +43,7 @@ def test_grouping(tmp_path, members, samples, ignored):
 
 
 def test_a_large_shuffled_tar_with_repeats_keeps_its_samples_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(tars, "PART_FILES", 7)
+    monkeypatch.setattr("gdsio.sources.names.STEP", 7)
     monkeypatch.setattr(tars, "_EAGER_MEMBERS", 10)
     names = [f"{number}.{field}" for number in range(49) for field in ("jpg", "txt")]
     random.Random(0).shuffle(names)
