@@ -12,13 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdsio.cuda.buffers import ALIGNMENT
-from gdsio.cuda.gpu import Gpu
 from gdsio.storage import proof_rules
-from gdsio.storage.kvikio_files import TASK_BYTES, KvikioFile, Route
+from gdsio.storage.kvikio_files import TASK_BYTES, Route
 from gdsio.storage.proof_child import first_line, run_in_child
 from gdsio.storage.proof_system import CufileConfig, cufile_config, is_wsl, mount_of, nearest_existing
+from gdsio.storage.proof_transfer import transfer
 
 SECONDS = 45.0  # cuFile can take tens of seconds to start on a machine with many devices
+NOTHING_TO_READ = "it cannot be written, and has no file that is large enough to test with"
 _MOST_LOOKED_AT = 2000
 
 
@@ -29,7 +30,7 @@ class Proof:
 
 
 # By route, file system, GPU and whether it is for writing.
-known: dict[tuple[Route, int, int, bool], Proof] = {}
+known: dict[tuple[Route, int, int | None, bool], Proof] = {}
 
 
 def prove(route: Route, path: str, *, write: bool, device: int) -> Proof:
@@ -37,8 +38,11 @@ def prove(route: Route, path: str, *, write: bool, device: int) -> Proof:
     return prove_each(route, path, [write], device)[write]
 
 
-def prove_each(route: Route, path: str, directions: Sequence[bool], device: int) -> dict[bool, Proof]:
-    """A proof for each value of `write` in `directions`, from one child process at most."""
+def prove_each(route: Route, path: str, directions: Sequence[bool], device: int | None) -> dict[bool, Proof]:
+    """A proof for each value of `write` in `directions`, from one child process at most.
+
+    With no `device`, the route is "compat", as it is with no GPU: plain calls on host memory.
+    """
     path = nearest_existing(path)
     config, mount, file_system = cufile_config(), mount_of(path), os.stat(path).st_dev
     proofs = {}
@@ -58,8 +62,7 @@ def prove_each(route: Route, path: str, directions: Sequence[bool], device: int)
         possible = [write for write in untried if file and not (write and refusal)]
         tried = _probe(route, file, possible, device, config) if file and possible else {}
     known.update({(route, file_system, device, write): proof for write, proof in tried.items()})
-    nothing_to_read = Proof(False, f"{path} has no file that is large enough to test with")
-    refused = {write: Proof(False, str(refusal)) if write else nothing_to_read for write in untried}
+    refused = {write: Proof(False, str(refusal) if write else NOTHING_TO_READ) for write in untried}
     return proofs | refused | tried
 
 
@@ -95,7 +98,7 @@ def existing_file(path: str, least: int) -> str | None:
     for name in itertools.islice(_files(path), _MOST_LOOKED_AT):
         with contextlib.suppress(OSError):
             status = os.stat(name)
-            fits = status.st_dev == file_system and _whole_blocks(status.st_size) >= least
+            fits = status.st_dev == file_system and whole_blocks(status.st_size) >= least
             if fits and os.path.isfile(name) and os.access(name, os.R_OK):
                 return name
     return None
@@ -114,12 +117,12 @@ def _files(path: str) -> Iterator[str]:
                     yield entry.path
 
 
-def _whole_blocks(size: int) -> int:
+def whole_blocks(size: int) -> int:
     return size - size % ALIGNMENT
 
 
 def _probe(
-    route: Route, file: str, directions: list[bool], device: int, config: CufileConfig
+    route: Route, file: str, directions: list[bool], device: int | None, config: CufileConfig
 ) -> dict[bool, Proof]:
     strict = config if route == "gds" else None
     outcome = run_in_child(_transfers, route, file, directions, device, strict, seconds=SECONDS)
@@ -142,41 +145,35 @@ def forbid_fallback(config: CufileConfig) -> None:
 
 
 def _transfers(
-    route: Route, file: str, directions: list[bool], device: int, strict: CufileConfig | None
+    route: Route, file: str, directions: list[bool], device: int | None, strict: CufileConfig | None
 ) -> Iterator[Proof]:
     if strict:
         forbid_fallback(strict)
     for write in directions:
         try:
-            intact = (_writes_intact if write else _reads_intact)(Gpu(device), route, file)
+            intact = (_writes_intact if write else _reads_intact)(route, file, device)
         except Exception as error:  # whatever the libraries raise is the evidence
-            # kvikio puts its own source file and line before the cause.
-            yield Proof(False, re.sub(r"^.* route: (.*? at: ?\S+:\d+:? *)?", "", first_line(error)))
+            yield Proof(False, _cause_of(error))
         else:
             verb = "written" if write else "read"
             yield Proof(intact, f"the data {verb} was " + ("intact" if intact else "wrong"))
 
 
-def _reads_intact(gpu: Gpu, route: Route, name: str) -> bool:
-    with open(name, "rb") as plain:
-        expected = np.frombuffer(plain.read(TASK_BYTES), np.uint8)
-    expected = expected[: _whole_blocks(expected.size)]
-    with gpu.stream() as stream, KvikioFile(name, route) as file:
-        buffer = gpu.buffer(expected.size)
-        stream.copy(buffer, ~expected)  # so that a read which does nothing cannot pass
-        stream.synchronize()
-        file.read([(buffer, 0)])
-        return bool(np.array_equal(stream.download(buffer), expected))
+def _cause_of(error: Exception) -> str:
+    """An error without the name of the test's file, or kvikio's own source file and line."""
+    return re.sub(r"^.* route: (.*? at: ?\S+:\d+:? *)?", "", first_line(error))
 
 
-def _writes_intact(gpu: Gpu, route: Route, name: str) -> bool:
-    expected = np.random.default_rng().bytes(TASK_BYTES)
+def _reads_intact(route: Route, name: str, device: int | None) -> bool:
+    expected = np.fromfile(name, np.uint8, min(TASK_BYTES, whole_blocks(os.path.getsize(name))))
+    with transfer(route, name, device, ~expected, write=False) as (move, content):
+        move()
+        return bool(np.array_equal(content(), expected))
+
+
+def _writes_intact(route: Route, name: str, device: int | None) -> bool:
+    expected = np.random.default_rng().integers(0, 256, TASK_BYTES, np.uint8)
     os.truncate(name, 0)  # shards are written to new blocks
-    with gpu.stream() as stream, KvikioFile(name, route, write=True) as file:
-        buffer = gpu.buffer(len(expected))
-        stream.copy(buffer, np.frombuffer(expected, np.uint8))
-        stream.synchronize()
-        file.write(buffer, 0)
-        os.fsync(file.descriptor)
-    with open(name, "rb") as plain:
-        return plain.read() == expected
+    with transfer(route, name, device, expected, write=True) as (move, _):
+        move()
+    return bool(np.array_equal(np.fromfile(name, np.uint8), expected))

@@ -7,7 +7,10 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -18,6 +21,8 @@ Result = TypeVar("Result")
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from gdsio.storage.proof_child import serve; serve()"
 _SECONDS_TO_DIE = 2  # a process that is stuck inside a driver ignores even SIGKILL
+_POLL_SECONDS = 0.01
+_this_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -31,18 +36,27 @@ def first_line(error: BaseException) -> str:
     return next(filter(str.strip, str(error).splitlines()), type(error).__name__).strip()
 
 
-def run_in_child(
-    work: Callable[..., Iterable[Result]],
-    *arguments: Any,
-    seconds: float,
-    environment: Mapping[str, str] | None = None,
-) -> Outcome[Result]:
+@contextlib.contextmanager
+def side_by_side(most: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads to start children from. On Ctrl-C or an error, they stop their children and tidy up at once."""
+    cancelled = threading.Event()
+    pool = ThreadPoolExecutor(most, initializer=lambda: setattr(_this_thread, "cancelled", cancelled))
+    try:
+        yield pool
+        pool.shutdown()
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def run_in_child(work: Callable[..., Iterable[Result]], *arguments: Any, seconds: float) -> Outcome[Result]:
     """Collect what `work(*arguments)` yields. The child's temporary files and cuFile's log end with it."""
     with tempfile.TemporaryDirectory(prefix="gdsio-probe-", ignore_cleanup_errors=True) as name:
         scratch = Path(name)
         (scratch / "request").write_bytes(pickle.dumps((os.getpid(), work, arguments)))
         private = {"CUFILE_LOGFILE_PATH": str(scratch / "cufile.log"), "TMPDIR": name}
-        failure = _run(scratch, {**(environment or os.environ), **private}, seconds)
+        private["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts a thread for each core
+        failure = _run(scratch, {**os.environ, **private}, seconds)
         results = [pickle.loads(file.read_bytes()) for file in sorted(scratch.glob("result-*"))]
         return Outcome(results, failure, _text(scratch / "cufile.log"))
 
@@ -60,9 +74,8 @@ def _run(scratch: Path, environment: Mapping[str, str], seconds: float) -> str |
             start_new_session=True,
         )
     try:
-        status = child.wait(seconds)
-    except subprocess.TimeoutExpired:
-        return f"hung, and was stopped after {seconds:g} s"
+        if (status := _wait(child, seconds)) is None:
+            return f"hung, and was stopped after {seconds:g} s"
     finally:
         if child.returncode is None:
             with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
@@ -74,6 +87,14 @@ def _run(scratch: Path, environment: Mapping[str, str], seconds: float) -> str |
         return f"crashed ({signal.strsignal(-status)})"
     last_words = _text(scratch / "output").strip().rpartition("\n")[2]
     return f"ended early ({last_words or f'exit status {status}'})"
+
+
+def _wait(child: "subprocess.Popen[bytes]", seconds: float) -> int | None:
+    deadline, cancelled = time.monotonic() + seconds, getattr(_this_thread, "cancelled", threading.Event())
+    while child.poll() is None and time.monotonic() < deadline:
+        if cancelled.wait(_POLL_SECONDS):
+            raise CancelledError
+    return child.returncode
 
 
 def _text(file: Path) -> str:

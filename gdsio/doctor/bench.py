@@ -1,0 +1,176 @@
+"""How fast each route and codec is, and which of them would limit a job. They are measured in turn."""
+
+import contextlib
+import io
+import os
+import shutil
+import tarfile
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gdsio.doctor.codec_trials import as_jpeg, drawn
+from gdsio.doctor.findings import Finding
+from gdsio.doctor.places import Place
+from gdsio.doctor.trials import DEVICE, ROUTES, SMALL_BOX, Trials
+from gdsio.parallel import usable_cores
+from gdsio.storage import proof
+from gdsio.storage.kvikio_files import TASK_BYTES, Route
+from gdsio.storage.proof_child import run_in_child
+from gdsio.storage.proof_system import CufileConfig, cufile_config
+from gdsio.storage.proof_transfer import transfer
+
+FILE_BYTES = 256 << 20
+IMAGES_PER_TAR = 256
+TARS = {"cpu": 32, "nvimgcodec": 64, "resident": 192}  # enough for each to reach a steady rate
+_SECONDS = 180
+_PHOTO = (500, 375)  # with _GRAIN, a file about as large as a typical one of ImageNet
+_GRAIN = 24
+_SECTION = "benchmark"
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A codec's speed on drawn photos, and the bytes a second that it reads and writes at that speed."""
+
+    codec: str
+    images: float
+    reads: float
+    writes: float
+
+
+def measure(trials: Trials, places: list[Place]) -> list[Finding]:
+    findings, jobs = [], []
+    for codec in ("nvimgcodec", "resident") if trials.uses_gpu else ("cpu",):
+        tars = TARS[codec] if trials.uses_gpu else min(2 * usable_cores(), TARS[codec])
+        outcome = run_in_child(_time_codec, codec, tars, IMAGES_PER_TAR, seconds=_SECONDS)
+        jobs += outcome.results
+        findings.append(_codec_finding(codec, outcome.results, outcome.failure))
+    for place in places:
+        speeds = {}
+        for route in ROUTES:
+            if directions := [
+                write for write, each in trials.routes[place].get(route, {}).items() if each.works
+            ]:
+                device = DEVICE if trials.uses_gpu else None
+                speeds[route], failure = _measure_route(route, place, device, True in directions)
+                findings.append(_route_finding(route, place, speeds[route], failure))
+        if jobs and place in trials.choices:
+            choice = trials.choices[place].default
+            read = speeds.get(choice.read_route, {}).get("cold read")
+            write = speeds.get(choice.write_route, {}).get("write")
+            findings += [_bottleneck(place, jobs[0], read, write)] if read else []
+    return findings
+
+
+def _codec_finding(codec: str, jobs: list[_Job], failure: str | None) -> Finding:
+    if not jobs:
+        return Finding(_SECTION, f"bench-{codec}", "unknown", f"measuring the {codec} codec {failure}")
+    found = (
+        f"the {codec} codec converts {jobs[0].images:,.0f} images/s ({_PHOTO[0]}x{_PHOTO[1]} JPEG, "
+        f"--resize {SMALL_BOX[0]}), reading {_rate(jobs[0].reads)} and writing {_rate(jobs[0].writes)}"
+    )
+    return Finding(_SECTION, f"bench-{codec}", "ok", found)
+
+
+def _route_finding(route: Route, place: Place, speeds: dict[str, float], failure: str | None) -> Finding:
+    parts = [f"{name} {_rate(speed)}" for name, speed in speeds.items()]
+    parts += [f"the measurement {failure}"] if failure else []
+    found = f"{place.path}, {route} route: {', '.join(parts)}"
+    return Finding(_SECTION, f"bench-{route}", "unknown" if failure else "ok", found)
+
+
+def _bottleneck(place: Place, job: _Job, read: float, write: float | None) -> Finding:
+    # Reads and writes share the disk, so their times add up.
+    images = job.images / (job.reads / read + (job.writes / write if write else 0))
+    sides = f"storage can serve {images:,.0f} images/s and the {job.codec} codec takes {job.images:,.0f}"
+    if images >= job.images:
+        return Finding(_SECTION, "bottleneck", "ok", f"the codec would limit a job at {place.path}: {sides}")
+    fix = "use faster storage, or put the destination on another disk"
+    return Finding(_SECTION, "bottleneck", "warn", f"storage would limit a job at {place.path}: {sides}", fix)
+
+
+def _rate(bytes_per_second: float) -> str:
+    return f"{bytes_per_second / 1e6:,.0f} MB/s"
+
+
+def _measure_route(
+    route: Route, place: Place, device: int | None, write: bool
+) -> tuple[dict[str, float], str | None]:
+    with contextlib.ExitStack() as stack:
+        try:
+            file = _subject(place, stack)
+        except OSError as error:
+            return {}, f"could not write its file ({error.strerror})"
+        if file is None:
+            return {}, f"needs a file of {TASK_BYTES >> 20} MiB or more to read"
+        size = min(FILE_BYTES, proof.whole_blocks(os.path.getsize(file)))
+        strict = cufile_config() if route == "gds" else None
+        outcome = run_in_child(_time_route, route, file, size, device, write, strict, seconds=_SECONDS)
+    return dict(outcome.results), outcome.failure
+
+
+def _subject(place: Place, stack: contextlib.ExitStack) -> str | None:
+    if not place.writable:
+        return proof.existing_file(place.existing, FILE_BYTES) or proof.existing_file(
+            place.existing, TASK_BYTES
+        )
+    size = max(TASK_BYTES, min(FILE_BYTES, shutil.disk_usage(place.existing).free // 4))
+    return stack.enter_context(proof.scratch_file(place.existing, size))
+
+
+def _time_route(
+    route: Route, file: str, size: int, device: int | None, write: bool, strict: CufileConfig | None
+) -> Iterator[tuple[str, float]]:
+    if strict:
+        proof.forbid_fallback(strict)
+    buffer = np.random.default_rng().integers(0, 256, size, np.uint8)
+    with transfer(route, file, device, buffer, write=False) as (move, _), open(file, "rb") as plain:
+        move()  # the first transfer pays for threads and bounce buffers
+        os.posix_fadvise(plain.fileno(), 0, size, os.POSIX_FADV_DONTNEED)
+        yield "cold read", size / _seconds(move)
+        plain.readinto(buffer.data)  # a direct read leaves nothing in the page cache
+        yield "cached read", size / _seconds(move)
+    if write:
+        os.truncate(file, 0)
+        with transfer(route, file, device, buffer, write=True) as (move, _):
+            yield "write", size / _seconds(move)
+
+
+def _seconds(action: Callable[[], None]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def _time_codec(codec: str, tars: int, images: int) -> Iterator[_Job]:
+    from gdsio import convert
+
+    folder = Path(tempfile.mkdtemp())  # it ends with this child process
+    first = _draw_tar(folder / "0.tar", images)
+    sources = [first, *(folder / f"{number}.tar" for number in range(1, tars))]
+    for link in sources[1:]:
+        link.hardlink_to(first)
+    hardware = {"device": "cpu"} if codec == "cpu" else {"device": f"cuda:{DEVICE}", "codec": codec}
+    if codec == "resident":  # its kernels are compiled on first use
+        convert([first], folder / "warm-up", resize=SMALL_BOX, **hardware)
+    report = convert(sources, folder / "out", resize=SMALL_BOX, **hardware)
+    rate = report.steady_images_per_second
+    written = sum(shard.stat().st_size for shard in (folder / "out").glob("*.tar"))
+    yield _Job(codec, rate, rate * first.stat().st_size / images, rate * written / report.converted)
+
+
+def _draw_tar(path: Path, images: int) -> Path:
+    random, waves = np.random.default_rng(0), drawn(*_PHOTO).astype(np.int16)
+    grains = (random.integers(-_GRAIN, _GRAIN + 1, (*waves.shape[:2], 1)) for _ in range(8))
+    files = [as_jpeg((waves + grain).astype(np.uint8)) for grain in grains]
+    with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as tar:
+        for number in range(images):
+            member, file = tarfile.TarInfo(f"{number:06}.jpg"), files[number % len(files)]
+            member.size = len(file)
+            tar.addfile(member, io.BytesIO(file))
+    return path

@@ -1,0 +1,126 @@
+"""Each codec, run on a drawn picture and compared with Pillow. All of this runs in child processes."""
+
+import io
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from gdsio.codec import cpu, nvimgcodec
+from gdsio.columns import Bytes, Spans
+from gdsio.cuda.stream import Stream
+from gdsio.options import Encoding, Pixels
+from gdsio.storage.proof import Proof
+from gdsio.storage.proof_child import first_line
+
+GPU_TRIALS = ("gpu-decode", "gpu-encode", "host-encode", "extensions", "jpeg-engines")
+_LEAST_PSNR = 35  # a sound codec gives over 40 dB on this picture, and swapped channels under 15
+_LIBRARIES = {
+    "libnvjpeg_ext.so": "its nvJPEG extension",
+    "libnvjpeg.so": "nvJPEG",
+    "libopencv_ext.so": "its OpenCV extension",
+}
+_kept: list[object] = []  # nvImageCodec can crash when a decoder is dropped before its images
+
+
+def drawn(width: int = 320, height: int = 240) -> Bytes:
+    """Smooth waves that differ in each channel and direction."""
+    y, x = np.mgrid[:height, :width]
+    waves = np.stack([np.sin(x / 23), np.cos(y / 17), np.sin((x + 2 * y) / 41)], axis=-1)
+    return np.asarray(128 + 100 * waves, np.uint8)
+
+
+def as_jpeg(picture: Bytes) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(picture).save(file, "jpeg", quality=90)
+    return file.getvalue()
+
+
+def _by_pillow(file: bytes) -> Bytes:
+    return np.asarray(Image.open(io.BytesIO(file)).convert("RGB"))
+
+
+def _compare(picture: Bytes, reference: Bytes) -> Proof:
+    if picture.shape != reference.shape:
+        return Proof(False, "it gave a picture of the wrong size")
+    error = float(np.mean((picture.astype(float) - reference) ** 2))
+    psnr = 10 * math.log10(255**2 / error) if error else math.inf
+    if psnr < _LEAST_PSNR:
+        return Proof(False, f"it gave wrong pixels (PSNR {psnr:.0f} dB)")
+    return Proof(True, f"PSNR {psnr:.0f} dB" if error else "the same pixels as Pillow")
+
+
+def _attempt(trial: Callable[..., Proof], *arguments: Any) -> Proof:
+    try:
+        return trial(*arguments)
+    except Exception as error:  # whatever the libraries raise is the finding
+        return Proof(False, first_line(error))
+
+
+def on_cpu() -> Proof:
+    def round_trip() -> Proof:
+        file = as_jpeg(drawn())
+        image = cpu.decode(file, Pixels())
+        decoded = _compare(np.asarray(image.convert("RGB")), _by_pillow(file))
+        return _compare(_by_pillow(cpu.encode(image, Encoding())), drawn()) if decoded.works else decoded
+
+    return _attempt(round_trip)
+
+
+def on_gpu(device: int) -> Iterator[Proof]:
+    """A proof for each of GPU_TRIALS."""
+    yield _attempt(_decode, device, None)
+    yield _attempt(_encode_on_gpu, device)
+    yield _attempt(_encode, None, drawn().reshape(-1), 0)
+    yield _attempt(_extensions)
+    yield _attempt(_decode, device, ("HW_GPU_ONLY",))
+
+
+def _decode(device: int, kinds: tuple[str, ...] | None) -> Proof:
+    import cupy
+
+    file = as_jpeg(drawn())
+    reference = _by_pillow(file)
+    height, width, _ = reference.shape
+    headers = np.array([(width, height)], [("width", "i4"), ("height", "i4")])
+    with Stream(device) as stream:
+        decoder = nvimgcodec.Decoder(device, 1, kinds)
+        _kept.extend((stream, decoder))
+        files = Spans(np.frombuffer(bytearray(file), np.uint8), np.array([0]), np.array([len(file)]))
+        pictures, decoded = decoder.decode(stream, files, headers, np.array([True]))
+        _kept.append(pictures)
+        if not decoded[0]:
+            return Proof(False, "it gave no picture")
+        pitch = int(pictures.pitches[0])
+        size = pitch * (height - 1) + 3 * width
+        memory = cupy.cuda.UnownedMemory(int(pictures.addresses[0]), size, pictures, device)
+        rows = stream.download(cupy.ndarray((size,), np.uint8, cupy.cuda.MemoryPointer(memory, 0)))
+    return _compare(np.ndarray(reference.shape, np.uint8, rows, strides=(pitch, 3, 1)), reference)
+
+
+def _encode_on_gpu(device: int) -> Proof:
+    with Stream(device) as stream:
+        _kept.append(stream)
+        pixels = stream.upload(drawn().reshape(-1))
+        stream.synchronize()
+        return _encode(device, pixels, stream.handle)
+
+
+def _encode(device: int | None, pixels: Any, stream: int) -> Proof:
+    height, width, _ = drawn().shape
+    encoder = nvimgcodec.Encoder(Encoding(), device, 1)
+    _kept.extend((encoder, pixels))
+    spans = Spans(pixels, np.array([0]), np.array([pixels.nbytes]))
+    files = encoder.encode(spans, np.array([width]), np.array([height]), stream)
+    return _compare(_by_pillow(files.tolist()[0]), drawn())
+
+
+def _extensions() -> Proof:
+    """nvImageCodec goes on without an extension that does not load, and has no call that lists them."""
+    nvimgcodec.load()
+    loaded = Path("/proc/self/maps").read_text("utf-8", "replace")
+    missing = [name for file, name in _LIBRARIES.items() if f"/{file}" not in loaded]
+    return Proof(not missing, ", ".join(missing or _LIBRARIES.values()))

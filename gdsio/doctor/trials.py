@@ -1,0 +1,132 @@
+"""Facts that come from running things. Whatever loads a CUDA library runs in a child process."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from typing import Any
+
+from gdsio.cuda import driver
+from gdsio.doctor import codec_trials
+from gdsio.doctor.places import Place
+from gdsio.options import Hardware
+from gdsio.pipeline.choice import Choice, choose
+from gdsio.storage import proof
+from gdsio.storage.kvikio_files import Route
+from gdsio.storage.proof import Proof
+from gdsio.storage.proof_child import first_line, run_in_child, side_by_side
+
+ROUTES: tuple[Route, ...] = ("gds", "cufile", "compat")
+SMALL_BOX = (256, 256)
+DEVICE = 0  # the one that `convert` takes by default
+_MOST_CHILDREN = 8  # each holds a CUDA context
+
+Proofs = dict[bool, Proof]  # by whether it is for writing
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What `convert` chooses for one path, as source and as destination."""
+
+    default: Choice
+    small_encoder: str  # for pictures of SMALL_BOX
+    resident_read_route: Route
+
+
+@dataclass
+class Trials:
+    driver: driver.Driver
+    cpu_codec: Proof
+    choices: dict[Place, Choices] = field(default_factory=dict)
+    routes: dict[Place, dict[Route, Proofs]] = field(default_factory=dict)
+    gpu_codecs: dict[str, Proof] = field(default_factory=dict)
+    breakdown: str | None = None  # why there are no choices
+
+    @property
+    def choice(self) -> Choice | None:
+        """A choice, for the parts that are the same at every path."""
+        return next((choices.default for choices in self.choices.values()), None)
+
+    @property
+    def uses_gpu(self) -> bool:
+        return bool(self.choice and self.choice.devices)
+
+    def is_direct(self, place: Place) -> bool:
+        """Whether GDS was proved at `place`, in either direction."""
+        return any(each.works for each in self.routes[place].get("gds", {}).values())
+
+
+def run_trials(places: list[Place]) -> Trials:
+    with side_by_side(_MOST_CHILDREN) as pool:
+        plain = _start_proofs(pool, places, "compat", None)
+        trials = _driver_and_cpu()
+        routes: dict[Route, list[Future[dict[Place, Proofs]]]] = {"compat": plain}
+        if trials.driver.cards:
+            codecs = pool.submit(run_in_child, codec_trials.on_gpu, DEVICE, seconds=proof.SECONDS)
+            on_gpu = {route: _start_proofs(pool, places, route, DEVICE) for route in ROUTES}
+            wait(on_gpu["gds"])  # `choose` is given these, so that it need not prove them again
+            _choose_in_child(trials, places)
+            if trials.uses_gpu:
+                routes, outcome = on_gpu, codecs.result()
+                results = [*outcome.results, Proof(False, f"it {outcome.failure}")]
+                trials.gpu_codecs = dict(zip(codec_trials.GPU_TRIALS, results, strict=False))
+        elif not trials.breakdown:  # with no GPU, `choose` loads nothing
+            trials.choices = dict(zip(places, _choose(places, {}), strict=True))
+    trials.routes = {place: {} for place in places}
+    for route, futures in routes.items():
+        for future in futures:
+            for place, proofs in future.result().items():
+                trials.routes[place][route] = proofs
+    return trials
+
+
+def _driver_and_cpu() -> Trials:
+    outcome = run_in_child(_basics, seconds=proof.SECONDS)
+    if not outcome.failure:
+        return Trials(outcome.results[1], outcome.results[0])
+    breakdown = f"starting {'the NVIDIA driver' if outcome.results else 'a worker process'} {outcome.failure}"
+    cpu_codec = outcome.results[0] if outcome.results else Proof(False, f"it {outcome.failure}")
+    return Trials(driver.Driver(problem=breakdown), cpu_codec, breakdown=breakdown)
+
+
+def _basics() -> Iterator[Any]:
+    yield codec_trials.on_cpu()
+    yield driver.query()
+
+
+def _choose_in_child(trials: Trials, places: list[Place]) -> None:
+    outcome = run_in_child(_choose, places, dict(proof.known), seconds=proof.SECONDS)
+    if outcome.failure:
+        trials.breakdown = f"loading the GPU packages {outcome.failure}"
+    else:
+        trials.choices = dict(zip(places, outcome.results, strict=True))
+
+
+def _choose(places: list[Place], known: dict[Any, Proof]) -> Iterator[Choices]:
+    proof.known.update(known)
+    for place in places:
+        reads, writes = [place.path], place.path if place.writable else None
+        default = choose(Hardware(), reads=reads, writes=writes)
+        resident = choose(Hardware(codec="resident"), reads=reads) if default.devices else default
+        yield Choices(default, choose(Hardware(), box=SMALL_BOX).encoder, resident.read_route)
+
+
+def _start_proofs(
+    pool: ThreadPoolExecutor, places: list[Place], route: Route, device: int | None
+) -> list[Future[dict[Place, Proofs]]]:
+    """One task for each file system, since its paths share their proofs."""
+    groups = defaultdict(list)
+    for place in places:
+        groups[place.file_system].append(place)
+    return [pool.submit(_prove, group, route, device) for group in groups.values()]
+
+
+def _prove(places: list[Place], route: Route, device: int | None) -> dict[Place, Proofs]:
+    results = {}
+    for place in places:
+        directions = [False, True] if place.writable else [False]
+        try:
+            results[place] = proof.prove_each(route, place.path, directions, device)
+        except OSError as error:
+            results[place] = dict.fromkeys(directions, Proof(False, first_line(error)))
+    return results
