@@ -16,10 +16,10 @@ def _installed(evidence: Evidence) -> list[Package]:
 
 
 def _wanted_cuda(evidence: Evidence) -> int:
-    """The CUDA to install packages for: CuPy's, if the driver can run that, since torch may share it."""
+    """The CUDA to install packages for: one that is in use and that the driver runs, with CuPy's first."""
     newest = min((evidence.trials.driver.cuda or (_NEWEST_CUDA,))[0], _NEWEST_CUDA)
-    usable = [build.cuda for build in evidence.machine.packages[_CUPY] if 12 <= build.cuda <= newest]
-    return max(usable, default=newest)
+    builds = evidence.machine.packages[_CUPY] or _installed(evidence)
+    return max((build.cuda for build in builds if 12 <= build.cuda <= newest), default=newest)
 
 
 def _pip(evidence: Evidence, patterns: list[str], *, force: bool = False) -> str:
@@ -40,8 +40,7 @@ def _packages(evidence: Evidence) -> Judgement:
     cuda, everything = _wanted_cuda(evidence), list(PACKAGES)
     faults = []
     if wrong := [package.name for package in installed if package.cuda != cuda]:
-        reference = "CuPy" if cuda < min(trials.driver.cuda[0], _NEWEST_CUDA) else "the driver"
-        faults.append(f"not built for {reference}'s CUDA {cuda}: {listed(wrong)}")
+        faults.append(f"not built for CUDA {cuda}, as this driver and CuPy need: {listed(wrong)}")
     missing = [pattern.format(cuda) for pattern, builds in evidence.machine.packages.items() if not builds]
     if missing and not trials.uses_gpu:  # conda's builds go by other names
         faults.append(f"not installed: {listed(missing)}")

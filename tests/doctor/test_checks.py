@@ -288,6 +288,8 @@ def test_packages_come_with_the_command_that_mends_them(examine, cuda, packages,
 def test_packages_for_an_older_cuda_are_fine(examine):
     older = {pattern.format(12): "1" for pattern in PACKAGES}
     assert named(examine(packages=older), "packages").status == "ok"
+    result = examine(packages={"kvikio-cu12": "26.10.0"}, fallback="the GPU packages do not load")
+    assert result.first_fix.found == "not installed: cupy-cuda12x and nvidia-nvimgcodec-cu12"
 
 
 def test_missing_extensions_and_engines(examine):
