@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -155,7 +156,7 @@ def _time_codec(codec: str, tars: int, images: int) -> Iterator[_Job]:
     sources = [first, *(folder / f"{number}.tar" for number in range(1, tars))]
     for link in sources[1:]:
         link.hardlink_to(first)
-    hardware = {"device": "cpu"} if codec == "cpu" else {"device": f"cuda:{DEVICE}", "codec": codec}
+    hardware: dict[str, Any] = {} if codec == "cpu" else {"codec": codec}  # the device is auto's
     if codec == "resident":  # its kernels are compiled on first use
         convert([first], folder / "warm-up", resize=SMALL_BOX, **hardware)
     report = convert(sources, folder / "out", resize=SMALL_BOX, **hardware)
