@@ -135,7 +135,7 @@ def _without_sidecars(paths: list[str]) -> list[str]:
 
 def _file_input(path: str) -> Input:
     """Tell a file by its content, or failing that by its name, so that a bad one becomes a reject."""
-    head, cause = b"", "is not an image, a tar or a list of files"
+    head, cause = b"", "holds binary data, and is not an image, a tar or a list of files"
     try:
         if stat.S_ISREG(os.stat(path).st_mode):
             head = kinds.read_head(path)
@@ -160,7 +160,7 @@ def _file_input(path: str) -> Input:
 def _add_folder(inputs: Inputs, path: str) -> None:
     if os.path.realpath(path) == inputs.exclude:
         raise UsageError(f"{path}: is both a source and the destination; write to another folder")
-    if os.path.isfile(os.path.join(path, ".gdsio", "job.json")):
+    if os.path.isfile(os.path.join(path, ".gdsio/plan/job.json")):
         _add_job(inputs, path)
     else:
         inputs.items.append(Folder(path))
@@ -168,7 +168,7 @@ def _add_folder(inputs: Inputs, path: str) -> None:
 
 def _add_job(inputs: Inputs, path: str) -> None:
     try:
-        options = json.loads(_read(path, ".gdsio/job.json")).get("options", {})
+        options = json.loads(_read(path, ".gdsio/plan/job.json")).get("options", {})
         to_files = options.get("to") == "files"
         finished = os.path.exists(os.path.join(path, ".gdsio/finished" if to_files else "shardindex.json"))
         index = json.loads(_read(path, "shardindex.json")) if finished and not to_files else {"shardlist": []}

@@ -92,6 +92,12 @@ def _safe_path(path: bytes, room: int, suffix: bytes = b"") -> bytes:
     return (folder + b"/" if folder else b"") + shorten(name, room - len(suffix)) + suffix
 
 
+def safe_name(name: bytes, naming: Naming, longest_field: int, suffix: bytes = b"") -> bytes:
+    """One key, made safe for a sample whose longest sidecar field has so many bytes."""
+    room = _NAME_BYTES[naming] - 1 - max(longest_field, _LONGEST_EXTENSION)
+    return (_safe_key if naming == "keys" else _safe_path)(name, room, suffix)
+
+
 def _are_plain(keys: Spans) -> Mask:
     """Which keys are printable ASCII with no dot and no empty component, and so safe anywhere."""
     keys = packed(keys)

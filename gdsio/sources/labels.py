@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from unicodedata import normalize
 
 from gdsio.errors import UsageError
 
 # `3.0` is how a data frame writes a whole number in a column with gaps. `3.000` may be three thousand.
-_WHOLE = re.compile(r"([-+]?[0-9]{1,18})(?:[.,]00?)?")
-_NUMERIC = re.compile(r"[-+]?[0-9]*(?:[., '\xa0\u202f][0-9]+)+(?:[eE][-+]?[0-9]+)?|[-+]?[0-9]+")
+_WHOLE = re.compile(r"[-+]?(?:\d{1,18}(?:[.,]00?)?|\d(?:\.\d{1,20})?[eE]\+?[01]?\d)")
+_NUMERIC = re.compile(r"[-+]?[0-9]*(?:[., '][0-9]+)+(?:[eE][-+]?[0-9]+)?|[-+]?[0-9]+")
 _MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
 
 
 def listed_numbers(labels: Mapping[str, str]) -> dict[str, int] | None:
     """The value of each of the lists' labels, or None if they are names. `labels` says where each is."""
-    whole = {label: int(match[1]) for label in labels if (match := _WHOLE.fullmatch(label))}
+    numbers = {label: Decimal(label.replace(",", ".")) for label in labels if _WHOLE.fullmatch(label)}
+    whole = {label: int(number) for label, number in numbers.items() if number == int(number)}
     others = [label for label in labels if label not in whole]
     for label in others:
         if _NUMERIC.fullmatch(label):
@@ -24,6 +27,7 @@ def listed_numbers(labels: Mapping[str, str]) -> dict[str, int] | None:
             f'{labels[names[0]]}: the label "{names[0]}" is a name, but others such as {next(iter(whole))} '
             "are numbers; make them all names or all numbers"
         )
+    _check_spellings(names, labels)
     return None if names else {label: whole.get(label, -1) for label in labels}
 
 
@@ -39,3 +43,15 @@ def class_order(names: Iterable[str], job_classes: Mapping[str, tuple[str, ...]]
             "mean two things; convert the original sources together, or set labels to none"
         )
     return classes
+
+
+def _check_spellings(names: Iterable[str], places: Mapping[str, str]) -> None:
+    """`Cat` beside `cat` may be a slip or a second class. Single letters are left alone."""
+    seen: dict[str, str] = {}
+    for name in names:
+        other = seen.setdefault(normalize("NFKC", name).casefold().rstrip("."), name)
+        if other != name and len(name) > 1:
+            raise UsageError(
+                f'{places[name]}: the label "{name}" is nearly "{other}"; spell them alike, or tell them '
+                "apart by more than letter case or a full stop"
+            )

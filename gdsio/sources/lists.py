@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import chain, islice
+from unicodedata import normalize
 
 from gdsio.errors import Reject, UsageError
 from gdsio.sources.inputs import URL
@@ -22,7 +23,6 @@ MAX_LIST_BYTES = 8 << 30
 
 _PROBED_ROWS = 100
 _DRIVE = re.compile(r"[a-zA-Z]:[\\/]|\\\\")
-_ODD_PATH = re.compile(r"[\\:]|\.\./|//|/\./|^$|/\.*$|^\.+$")
 
 
 @dataclass
@@ -53,7 +53,9 @@ def read_list(path: str) -> Listed:
         _, paths, labels, captions = zip(*batch, strict=True)
         packed = pack_rows(paths, labels, captions)
         listed.batches.append(packed)
-        digest.update(b"\0".join((packed.paths, os.fsencode(packed.labels), packed.captions)))
+        digest.update(
+            b"\0".join((packed.paths, packed.labels.encode(errors="surrogateescape"), packed.captions))
+        )
         parents = {os.path.join(base, parent) for parent in {name[: name.rfind("/") + 1] for name in paths}}
         root = os.path.commonpath([*parents, root] if root else parents)
     if root and os.path.commonpath([root, base]) != base:
@@ -68,9 +70,23 @@ def pack_rows(paths: Iterable[str], labels: Iterable[str], captions: Iterable[st
     )
 
 
+def _spelling(base: str, name: str) -> str | None:
+    """The way to write `name` that exists: as it is, with Windows' separators turned, or with its accents
+    composed or not, as macOS leaves them."""
+    for spelling in dict.fromkeys((name, name.replace("\\", "/"))):
+        for form in dict.fromkeys((spelling, normalize("NFC", spelling), normalize("NFD", spelling))):
+            if os.path.lexists(os.path.join(base, _native(form))):
+                return _native(form)
+    return None
+
+
+def _native(name: str) -> str:
+    """Names on disk are UTF-8 whatever the locale says."""
+    return os.fsdecode(name.encode(errors="surrogateescape"))
+
+
 def _exists(base: str, name: str) -> bool:
-    spellings = name, name.replace("\\", "/")
-    return bool(name) and any(os.path.lexists(os.path.join(base, spelling)) for spelling in spellings)
+    return bool(name) and _spelling(base, name) is not None
 
 
 def _usable(listed: Listed, path: str, rows: Iterable[Row]) -> Iterator[Row]:
@@ -78,19 +94,20 @@ def _usable(listed: Listed, path: str, rows: Iterable[Row]) -> Iterator[Row]:
     resolve = lru_cache(maxsize=1024)(absolute)
     for line, name, label, caption in rows:
         name = name.removeprefix("./")
-        if _ODD_PATH.search(name) or name.startswith("./"):
+        if ":" in name or "\\" in name or not name or not name.isascii():
             if cause := _foreign(listed.base, name):
                 listed.rejects.append(Reject(path, f"line {line}", cause))
                 continue
-            if not os.path.lexists(os.path.join(listed.base, name)):
-                name = name.replace("\\", "/")
+            name = _spelling(listed.base, name) or _native(name.replace("\\", "/"))
+        if "./" in name or "//" in name or name[-1] in "./":
             folder, file = os.path.split(os.path.join(listed.base, name))
             name = os.path.normpath(os.path.join(resolve(folder), file)).replace("//", "/")
         if has_tar_name(name) and not label and not caption:
             listed.tars.append(os.path.join(listed.base, name))
             continue
         if label and label not in listed.labels:
-            listed.labels[label] = f"{path}: line {line}"
+            label = " ".join(normalize("NFC", label).split())
+            listed.labels.setdefault(label, f"{path}: line {line}")
         yield line, name, label, caption
 
 

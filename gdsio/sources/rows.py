@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -197,7 +196,7 @@ def _json_value(where: str, key: str | None, value: object) -> str:
         raise UsageError(f'{where}: "{key}" holds several values, and gdsio takes one')
     text = "" if value is None else str(value)
     try:
-        if b"\0" not in os.fsencode(text):
+        if b"\0" not in text.encode(errors="surrogateescape"):
             return text
     except UnicodeEncodeError:
         pass

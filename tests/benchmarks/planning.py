@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 from gdsio.parallel import ProcessPool
-from gdsio.sources import changes_since, list_sources, load_catalog, save_catalog
+from gdsio.sources import list_sources, load_catalog, save_catalog
 
 SHARD = 10_000
 
@@ -88,9 +88,8 @@ def measure(source, plan, workers):
         catalog, listing = timed(list_sources, [source], pool=pool)
         save_catalog(catalog, plan)
         peak, samples = peak_bytes() - before, len(catalog.samples)
-        catalog, loading = timed(load_catalog, plan)
-        _, checking = timed(changes_since, catalog, [source], pool=pool)
-    print(json.dumps([samples, listing, peak / samples, loading, checking]))
+        _, loading = timed(load_catalog, plan)
+    print(json.dumps([samples, listing, peak / samples, loading]))
 
 
 def main():
@@ -103,17 +102,19 @@ def main():
     if options.measure:
         measure(*options.measure, options.workers)
         return
-    print("| Case | Samples | Listing | Peak bytes a sample | Loading the plan | Checking for changes |")
-    print("|---|---|---|---|---|---|")
+    print("| Case | Samples | Listing | Peak bytes a sample | Loading the plan |")
+    print("|---|---|---|---|---|")
     for case in options.cases:
         for count in options.samples:
             with tempfile.TemporaryDirectory() as root:
                 source = CASES[case](Path(root), count)
                 command = [sys.executable, "-m", __spec__.name, f"--workers={options.workers}", "--measure"]
                 output = subprocess.check_output([*command, source, f"{root}/plan"])
-            samples, listing, peak, loading, checking = json.loads(output)
-            times = f"{loading * 1000:.0f} ms | {checking:.2f} s"
-            print(f"| {case} | {samples:,} | {listing:.2f} s | {peak:.0f} | {times} |", flush=True)
+            samples, listing, peak, loading = json.loads(output)
+            print(
+                f"| {case} | {samples:,} | {listing:.2f} s | {peak:.0f} | {loading * 1000:.0f} ms |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -48,8 +48,8 @@ def entry(name, kind, target=""):
 
 def make_job(root, shards=None, classes=None, **options):
     """The folder of a job, finished if `shards` names its tars."""
-    (root / ".gdsio").mkdir(parents=True)
-    (root / ".gdsio/job.json").write_text(json.dumps({"options": options}))
+    (root / ".gdsio/plan").mkdir(parents=True)
+    (root / ".gdsio/plan/job.json").write_text(json.dumps({"options": options}))
     if shards:
         (root / "shardindex.json").write_text(json.dumps({"shardlist": [{"url": url} for url in shards]}))
     if classes:

@@ -1,6 +1,9 @@
 import csv
 import json
+import os
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -30,6 +33,8 @@ def read(tmp_path):
         ("d/a 1.jpg\né.png", PATHS),
         ('My photos\n\n# first\n"d\\a 1.jpg"  \n\n.\\é.png\n', PATHS),
         ("Path\n./d//a 1.jpg\nd/../é.png\n", PATHS),
+        ("d/a 1.jpg\ne\u0301.png\n", PATHS),
+        ("path,label\nd/a 1.jpg,+7\né.png,1.0E+01\n", LABELLED),
         ("d/a 1.jpg 7\né.png  010\n", LABELLED),
         ("path label\nd/a 1.jpg 7\né.png 10\n", LABELLED),
         ("d/a 1.jpg\t7\né.png\t10\n", LABELLED),
@@ -59,6 +64,7 @@ def test_every_way_of_saving_a_list(read, text, expected, encoding, newline):
         ('path,caption\né.png,"open\né.png,x\n', "line 2.*quotes"),
         ("path,label,Label\né.png,1,2\n", "two columns named"),
         ("picture,kind\né.png,cat\n", "no header names a path column"),
+        ("path,label\né.png,cat\né.png,Cat\n", 'line 3: the label "Cat" is nearly "cat"'),
         ("é.png,1,2\n", "add a header"),
         ("path;label\né.png;1.234\n", 'line 2: the label "1.234"'),
         ("path,label\né.png,1\né.png,unknown\n", 'line 3: the label "unknown"'),
@@ -147,3 +153,11 @@ def test_a_list_of_tars(read, tmp_path):
         ["x"],
         [str(tmp_path / "b.tar")],
     )
+
+
+def test_the_locale_does_not_matter(read, tmp_path):
+    read(CSV)
+    script = "import sys; from tests.sources.build import *; print(listed(sys.argv[1]).samples.keys.tolist())"
+    environment = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "list"], env=environment)
+    assert output.decode().strip() == str([key.encode() for key in CAPTIONED])
