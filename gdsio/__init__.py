@@ -1,19 +1,67 @@
-"""Convert and load image datasets on the GPU."""
+"""Convert and load image datasets on the GPU.
+
+The public names are those in `__all__` here and in `gdsio.torch`. The other modules may change.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from gdsio.errors import BadInputError, GdsioError, MachineError, Reject, UnavailableError, UsageError
 from gdsio.text import printable
 
 if TYPE_CHECKING:
     from gdsio.doctor import Diagnosis, Finding, diagnose
+    from gdsio.job.convert import convert
+    from gdsio.job.report import Report
+    from gdsio.job.settings import read_config
+    from gdsio.job.writer import Writer
+    from gdsio.loading.batch import Batch
+    from gdsio.loading.decoder import Decoder
+    from gdsio.loading.reader import Reader
 
 __version__ = "0.1.0"
-__all__ = ["Diagnosis", "Finding", "diagnose", "printable"]
-_HOMES = {"Diagnosis": "doctor", "Finding": "doctor", "diagnose": "doctor"}
+__all__ = [
+    "BadInputError",
+    "Batch",
+    "Decoder",
+    "Diagnosis",
+    "Finding",
+    "GdsioError",
+    "MachineError",
+    "Reader",
+    "Reject",
+    "Report",
+    "UnavailableError",
+    "UsageError",
+    "Writer",
+    "convert",
+    "diagnose",
+    "printable",
+    "read_config",
+]
+
+# Loaded on first use, so that `import gdsio` and every worker process start quickly.
+_HOMES = {
+    "Batch": "loading.batch",
+    "Decoder": "loading.decoder",
+    "Diagnosis": "doctor",
+    "Finding": "doctor",
+    "Reader": "loading.reader",
+    "Report": "job.report",
+    "Writer": "job.writer",
+    "convert": "job.convert",
+    "diagnose": "doctor",
+    "read_config": "job.settings",
+}
 
 
 def __getattr__(name: str) -> Any:
+    if name == "torch":
+        return importlib.import_module("gdsio.torch")
     if name not in _HOMES:
         raise AttributeError(f"module 'gdsio' has no attribute {name!r}")
     return getattr(importlib.import_module(f"gdsio.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

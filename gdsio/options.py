@@ -8,14 +8,16 @@ import dataclasses
 import difflib
 import math
 import numbers
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from gdsio.errors import UsageError
 
 Parser = Callable[[Any], Any]
+Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 PILLOW_MAX_PIXELS = 178_956_970
 MAX_SIDE = {"jpeg": 65_500, "webp": 16_383, "png": 2**31 - 1}
 
@@ -138,6 +140,14 @@ def check(name: str, parser: Parser, value: Any) -> Any:
         return parser(value)
     except _Expected as expected:
         raise UsageError(f"{name} must be {expected}, not {value!r}") from None
+
+
+def source_list(sources: Sources) -> list[str]:
+    several = [sources] if isinstance(sources, str | bytes | os.PathLike) else sources
+    try:
+        return [os.fsdecode(source) for source in several]
+    except TypeError:
+        raise UsageError(f"sources must be a path or a list of paths, not {sources!r}") from None
 
 
 def _option(default: Any, parser: Parser) -> Any:

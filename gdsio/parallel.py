@@ -8,7 +8,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import BrokenExecutor, Future, wait
+from concurrent.futures import BrokenExecutor, Future
 from typing import Any, Protocol, Self, TypeVar
 
 from gdsio.errors import MachineError
@@ -131,24 +131,22 @@ def result_of(future: Future[Result]) -> Result:
         raise _worker_died(error) from error
 
 
+def in_order(futures: Iterable[Future[Result]], ahead: int) -> Generator[Result, None, None]:
+    """The results of lazily submitted tasks, with at most `ahead` submitted and not yet handed over.
+
+    Tasks that are left when the caller stops are ended by closing their pool.
+    """
+    pending: deque[Future[Result]] = deque()
+    for future in futures:
+        pending.append(future)
+        del future  # it would keep its result alive after the caller has dropped it
+        if len(pending) >= ahead:
+            yield result_of(pending.popleft())
+    while pending:
+        yield result_of(pending.popleft())
+
+
 def ordered_map(
     pool: Submitter, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Generator[Result, None, None]:
-    """`map` on a pool, in order, with at most `ahead` items submitted and not yet handed over.
-
-    Closing the generator cancels what has not started. On threads it also waits for what has, since
-    such tasks may hold the caller's buffers; worker processes hold none, and are killed with their pool.
-    """
-    pending: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) >= ahead:
-                yield result_of(pending[0])
-                pending.popleft()
-        while pending:
-            yield result_of(pending[0])
-            pending.popleft()
-    finally:
-        if not isinstance(pool, ProcessPool):
-            wait([future for future in pending if not future.cancel()])
+    return in_order((pool.submit(function, item) for item in items), ahead)

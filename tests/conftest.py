@@ -5,8 +5,9 @@ import pytest
 from gdsio.cuda import driver
 from gdsio.cuda.stream import Stream
 from tests import emulator
+from tests.outputs import HAS_GPU
 
-HAS_GPU = bool(driver.query().cards)
+WORKERS = 2
 
 
 def pytest_runtest_setup(item):
@@ -28,3 +29,18 @@ def cuda(monkeypatch):
 def stream(cuda):
     with Stream(0) as entered:
         yield entered
+
+
+@pytest.fixture(params=["nvimgcodec", "resident"])
+def gpu_backend(request, cuda):
+    """Options that select each GPU codec."""
+    return {"device": "cuda", "codec": request.param, "workers": WORKERS}
+
+
+@pytest.fixture(params=["cpu", "nvimgcodec", "resident"])
+def backend(request):
+    """Options that select each back end, so that one suite covers them all."""
+    if request.param == "cpu":
+        return {"device": "cpu", "workers": WORKERS}
+    request.getfixturevalue("cuda")
+    return {"device": "cuda", "codec": request.param, "workers": WORKERS}

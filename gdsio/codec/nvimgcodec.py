@@ -59,13 +59,15 @@ class Decoder:
             self._decoder = library.Decoder(device, min(cores, _DECODER_THREADS), backends, options)
         self._params = library.DecodeParams(apply_exif_orientation=False)
 
-    def decode(self, stream: Stream, files: Spans, headers: Records) -> tuple[Pictures, Mask]:
-        """Pictures as stored, and which of them were decoded. `files` are in host memory."""
+    def decode(self, stream: Stream, files: Spans, headers: Records, wanted: Mask) -> tuple[Pictures, Mask]:
+        """The `wanted` pictures as stored, and which of them were decoded. `files` are in host memory."""
         with _library_errors():
-            sources = list(map(self._library.CodeStream, files.views()))
-            images = self._decoder.decode(sources, params=self._params, cuda_stream=stream.handle)
+            sources = list(map(self._library.CodeStream, files[wanted].views()))
+            images = sources and self._decoder.decode(sources, params=self._params, cuda_stream=stream.handle)
         stream.synchronize()
-        addresses, heights, widths, channels, pitches = np.array(list(map(_layout, images)), np.int64).T
+        layouts = np.zeros((len(files), 5), np.int64)
+        layouts[wanted] = np.reshape(list(map(_layout, images)), (-1, 5))
+        addresses, heights, widths, channels, pitches = layouts.T
         decoded = (widths == headers["width"]) & (heights == headers["height"]) & (channels == 3)
         return Pictures(addresses, widths, heights, pitches, images), decoded
 

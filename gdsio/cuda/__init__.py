@@ -1,0 +1,1 @@
+"""All that gdsio asks of CUDA and CuPy."""

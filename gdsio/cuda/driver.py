@@ -24,7 +24,7 @@ class Driver:
     problem: str | None = None  # why there are no cards
 
 
-_FORKED = (
+FORKED = (
     "CUDA does not work in a process that was forked after its parent used it (a DataLoader worker, say); "
     "decode in the main process with gdsio.torch.decoded, or start workers with 'spawn'"
 )
@@ -33,7 +33,7 @@ _FORKED = (
 def query() -> Driver:
     global _asked_in
     if _asked_in not in (None, os.getpid()):
-        return Driver(problem=_FORKED)
+        return Driver(problem=FORKED)
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -51,7 +51,7 @@ def query() -> Driver:
 
 def _explain(status: int) -> str:
     if status == _NOT_INITIALIZED:
-        return _FORKED
+        return FORKED
     if status != _NO_DEVICE:
         return f"the NVIDIA driver does not start (cuInit gave error {status}); see what nvidia-smi says"
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:

@@ -6,10 +6,10 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gdsio.columns import Array
+from gdsio.columns import Array, Bytes
 from gdsio.cuda.buffers import GpuPool, PinnedPool
 from gdsio.cuda.stream import Stream, cuda_errors
-from gdsio.errors import GpuMemoryError
+from gdsio.errors import GpuMemoryError, MachineError
 
 # Batches further down the pipeline free their memory as they finish, so a full GPU is worth a short wait.
 _PATIENCE_SECONDS = (0.0, 0.05, 0.2, 1.0)
@@ -24,6 +24,7 @@ class Gpu:
         self._between_stages = GpuPool()
         # A caller may drop a batch while its kernels are still queued, on streams that we cannot know.
         self._for_callers = GpuPool(cupy.cuda.runtime.deviceSynchronize)
+        self._pinned_for_callers = PinnedPool(cupy.cuda.runtime.deviceSynchronize)
         self._streams: list[Stream] = []
         self._idle: dict[int, list[Stream]] = defaultdict(list)
         self._lock = threading.Lock()
@@ -60,6 +61,9 @@ class Gpu:
         with cuda_errors():
             return pool.take(int(nbytes))
 
+    def host_buffer(self, nbytes: int, *, for_caller: bool = False) -> Bytes:
+        return (self._pinned_for_callers if for_caller else self.pinned).take(int(nbytes))
+
     def free_unused(self) -> None:
         import cupy
 
@@ -70,5 +74,10 @@ class Gpu:
                 stream.free_unused()
 
     def close(self) -> None:
-        self.free_unused()
-        self.pinned.clear()
+        import cupy
+
+        # After a CUDA error even freeing fails, and that must not hide the error itself.
+        with contextlib.suppress(MachineError), cuda_errors(), cupy.cuda.Device(self.index):
+            self.free_unused()
+            self.pinned.clear()
+            self._pinned_for_callers.clear()

@@ -95,9 +95,12 @@ class Stream:
 
     def zeros(self, shape: Dimensions, dtype: DTypeLike = np.uint8) -> Array:
         array = self.empty(shape, dtype)
+        self.clear(array)
+        return array
+
+    def clear(self, array: Array) -> None:
         if array.nbytes:
             array.data.memset_async(0, array.nbytes, self._stream)
-        return array
 
     def upload(self, host: NDArray[Any]) -> Array:
         """A copy on the GPU. `host` must not change until the stream has been waited for."""

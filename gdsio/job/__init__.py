@@ -1,0 +1,1 @@
+"""Planning a job, making its units, and sharing them out."""

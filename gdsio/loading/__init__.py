@@ -1,0 +1,1 @@
+"""Pictures for a running program: Reader and Decoder."""

@@ -1,0 +1,14 @@
+"""The stages from sources to sinks, on whichever device `choose` picks."""
+
+from gdsio.pipeline.choice import Choice, choose
+from gdsio.pipeline.cpu_engine import CpuEngine
+from gdsio.pipeline.engine import Engine
+from gdsio.pipeline.gpu_engine import GpuEngine
+from gdsio.transform.geometry import Recipe
+
+__all__ = ["Choice", "Engine", "choose", "open_engine"]
+
+
+def open_engine(choice: Choice, recipe: Recipe, *, in_process: bool = False) -> Engine:
+    """An engine on the first of the chosen devices. With `in_process` it starts no worker processes."""
+    return (GpuEngine if choice.devices else CpuEngine)(choice, recipe, in_process=in_process)

@@ -45,6 +45,7 @@ def choose(
     box: tuple[int, int] | None = None,
     reads: Sequence[str] = (),
     writes: str | None = None,
+    default_gpu: int = 0,
 ) -> Choice:
     """Settle every `auto`, or raise UnavailableError for an explicit wish that cannot be met.
 
@@ -52,17 +53,18 @@ def choose(
     and `writes` is the folder that shards go to.
     """
     cores = hardware.workers or usable_cores()
+    device = f"cuda:{default_gpu}" if hardware.device in ("auto", "cuda") else hardware.device
     resident = hardware.codec == "resident"
     needs_library = not resident or (encoding is not None and encoding.format != "jpeg")
-    problem = "device is cpu" if hardware.device == "cpu" else gpu_problem(hardware.device, needs_library)
+    problem = "device is cpu" if hardware.device == "cpu" else gpu_problem(device, needs_library)
     if problem:
-        if wish := _gpu_wish(hardware):
+        if wish := gpu_wish(hardware):
             raise UnavailableError(f"{wish} needs a GPU, but {problem}")
         return Choice(
             (), "cpu", "cpu", "compat", "compat", cores, None if hardware.device == "cpu" else problem
         )
 
-    devices = _devices(hardware.device, driver.query())
+    devices = _devices(device, driver.query())
     # nvImageCodec takes its input from host memory, which cuFile never fills.
     read_route, read_reason = _route(hardware.io, reads if resident else (), devices[0], write=False)
     write_route, write_reason = _route(hardware.io, [writes] if writes else (), devices[0], write=True)
@@ -71,7 +73,8 @@ def choose(
     return Choice(devices, codec, encoder, read_route, write_route, cores, None, write_reason or read_reason)
 
 
-def _gpu_wish(hardware: Hardware) -> str | None:
+def gpu_wish(hardware: Hardware) -> str | None:
+    """An explicit option that only a GPU can meet."""
     modest = {
         "device": ("auto", "cpu"),
         "codec": ("auto",),

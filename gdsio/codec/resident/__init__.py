@@ -1,0 +1,1 @@
+"""The JPEG codec in our own CUDA kernels."""

@@ -1,0 +1,148 @@
+"""`gdsio convert`. Options default to None here, so that a config file can fill them in."""
+
+import json
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+
+import gdsio
+from gdsio_cli.terminal import BAD_INPUTS, counted, duration, reporting
+
+
+def value(metavar: str, meaning: str, default: str | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=meaning + (f" Default: {default}." if default else ""))
+
+
+Text = str | None
+
+
+def convert(
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE...", help="Folders, images, tars, globs, brace patterns or list files."
+        ),
+    ],
+    dest: Annotated[str, typer.Option("-o", "--output", metavar="DEST", help="The folder to write to.")],
+    to: Annotated[
+        Text, value("shards|files", "WebDataset tars, or a mirror of the input tree.", "shards")
+    ] = None,
+    resize: Annotated[Text, value("N|WxH", "The target box.", "no resizing")] = None,
+    fit: Annotated[
+        Text,
+        value(
+            "MODE",
+            "cover (shorter side = N), contain (longer side = N), crop (cover, then centre-crop), "
+            "pad (contain, then pad) or stretch.",
+            "cover",
+        ),
+    ] = None,
+    no_upscale: Annotated[
+        bool | None,
+        typer.Option("--no-upscale/--upscale", help="Never enlarge a picture.", show_default=False),
+    ] = None,
+    filter: Annotated[
+        Text, value("FILTER", "bilinear, bicubic or lanczos, all antialiased.", "bilinear")
+    ] = None,
+    format: Annotated[Text, value("jpeg|png|webp", "The output format.", "jpeg")] = None,
+    quality: Annotated[Text, value("1-100", "Of JPEG and WebP.", "90")] = None,
+    subsampling: Annotated[Text, value("420|422|444", "Of JPEG's chroma.", "420")] = None,
+    background: Annotated[Text, value("COLOUR", "Behind transparency and padding.", "white")] = None,
+    icc: Annotated[Text, value("ignore|srgb", "Whether to convert by embedded profiles.", "ignore")] = None,
+    labels: Annotated[Text, value("auto|folders|none", "Where class labels come from.", "auto")] = None,
+    shard_samples: Annotated[
+        Text, value("N", "Samples per shard.", "a shard per tar, or per 5,000 loose files")
+    ] = None,
+    shuffle: Annotated[Text, value("SEED", "Shuffle across all sources before sharding.")] = None,
+    device: Annotated[Text, value("DEVICE", "auto, cpu, cuda, cuda:N, cuda:0,1 or all.", "auto")] = None,
+    codec: Annotated[
+        Text,
+        value("CODEC", "On a GPU: nvimgcodec, or resident for gdsio's faster JPEG kernels.", "nvimgcodec"),
+    ] = None,
+    encode_on: Annotated[
+        Text, value("auto|gpu|cpu", "Which of nvImageCodec's JPEG encoders.", "auto")
+    ] = None,
+    io: Annotated[Text, value("ROUTE", "auto, gds, cufile or compat. See gdsio doctor.", "auto")] = None,
+    on_error: Annotated[
+        Text,
+        value(
+            "skip|stop|allow",
+            "For a bad input: list it and exit 3, stop at once, or list it and exit 0.",
+            "skip",
+        ),
+    ] = None,
+    max_pixels: Annotated[Text, value("N", "Reject larger images.", "178956970")] = None,
+    part: Annotated[
+        Text, value("I/N|env", "Do share I (from 0) of N; env reads Slurm's or torchrun's.")
+    ] = None,
+    ray: Annotated[Text, value("local|ADDRESS", "Run on Ray.")] = None,
+    workers: Annotated[Text, value("N", "CPU cores to use.", "all that are allowed")] = None,
+    config: Annotated[Text, value("FILE.toml", "Options as keys with underscores. Flags win.")] = None,
+    overwrite: Annotated[
+        bool | None, typer.Option("--overwrite", help="First remove what gdsio wrote in DEST.")
+    ] = None,
+    dry_run: Annotated[bool | None, typer.Option("--dry-run", help="Say what would be done.")] = None,
+    json_: Annotated[bool | None, typer.Option("--json", help="Print the report as JSON on stdout.")] = None,
+    quiet: Annotated[bool | None, typer.Option("--quiet", "-q", help="Only warnings and errors.")] = None,
+) -> None:
+    """Resize and re-encode images into training shards or files.
+
+    Run the same command again to resume. Exit status: 0 done, 1 failed, 2 wrong usage, 3 done with rejected
+    inputs, which are listed in DEST/rejects.jsonl.
+
+    \b
+    Examples:
+      gdsio convert imagenet/train -o out --resize 256 --quality 90
+      gdsio convert 'train-{000..127}.tar' -o out --resize 512 --fit crop --codec resident
+      gdsio convert captions.csv -o out --shuffle 0 --shard-samples 10000
+      gdsio convert camera -o previews --to files --resize 1600 --fit contain --no-upscale
+    """
+    flags = {name.rstrip("_"): given for name, given in locals().items() if given is not None}
+    options = (gdsio.read_config(config) if config else {}) | flags
+    options.pop("config", None)
+    with reporting("converting", quiet=options.get("quiet", False)) as progress:
+        report = gdsio.convert(**options, progress=progress)
+    if not options.get("quiet"):
+        print(*map(gdsio.printable, _summary(report)), sep="\n", file=sys.stderr)
+    if options.get("json"):
+        print(json.dumps(report.to_dict()))
+    if report.rejected and not report.dry_run and options.get("on_error", "").strip().lower() != "allow":
+        raise typer.Exit(BAD_INPUTS)
+
+
+def _summary(report: gdsio.Report) -> list[str]:
+    where = (f"{counted(report.shards, 'shard')} in " if report.shards else "") + report.dest
+    rejects = (
+        ""
+        if report.dry_run or not report.finished
+        else f", listed in {os.path.join(report.dest, 'rejects.jsonl')}"
+    )
+    speed = f"{report.images_per_second:,.0f} images/s"
+    if report.steady_images_per_second > 1.1 * report.images_per_second:
+        speed += f", {report.steady_images_per_second:,.0f} once started"
+    rows = {
+        "output": where + ("" if report.finished or report.dry_run else " (other parts are not done yet)"),
+        "already done": report.already_done and f"{report.already_done:,}",
+        "rejected": report.rejected and f"{report.rejected:,}{rejects}",
+        "ignored": report.ignored and f"{report.ignored:,} with no image",
+    }
+    if report.converted or report.dry_run:
+        rows["device"] = report.device + ("" if report.codec == "cpu" else f" with {report.codec}")
+        rows["storage"] = f"reads over {report.read_route}, writes over {report.write_route}"
+    if report.converted:
+        rows["decoded by"], rows["encoded by"] = map(_shares, (report.decoded_by, report.encoded_by))
+    if slowest := report.slowest_stage:
+        rows["slowest stage"] = f"{slowest}, busy for {duration(report.stages[slowest])}"
+    if report.dry_run:
+        title = f"Would convert {counted(report.planned - report.already_done, 'image')}; nothing was written"
+    else:
+        title = f"Converted {counted(report.converted, 'image')} in {duration(report.seconds)}"
+        title += f" ({speed})" if report.converted else ""
+    lines = [(name, text) for name, text in rows.items() if text] + [("note", note) for note in report.notes]
+    return [title, *(f"  {name:<14} {text}" for name, text in lines)]
+
+
+def _shares(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in sorted(counts.items(), key=lambda item: -item[1]))

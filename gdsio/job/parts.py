@@ -1,0 +1,57 @@
+"""Which share of a job this process does."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gdsio.errors import UsageError
+
+
+class Part(NamedTuple):
+    number: int = 0
+    of: int = 1
+    local_rank: int = 0  # among the processes that a launcher started on this machine
+    local_count: int = 1
+
+    def units(self, count: int) -> range:
+        return range(self.number, count, self.of)
+
+
+def part_from(option: str | None, environment: Mapping[str, str] = os.environ) -> Part:
+    if option != "env":
+        return Part(*map(int, option.split("/"))) if option else Part()
+
+    def number(*names: str, default: int | None = None) -> int:
+        name = next((name for name in names if name in environment), None)
+        if name is None and default is not None:
+            return default
+        if name is None or not environment[name].isdecimal():
+            raise UsageError(f"part env needs a number in {name or names[0]}")
+        return int(environment[name])
+
+    if not {"RANK", "SLURM_PROCID", "SLURM_ARRAY_TASK_ID"} & environment.keys():
+        raise UsageError("part env found no RANK (torchrun), SLURM_PROCID (srun) or SLURM_ARRAY_TASK_ID")
+    if "RANK" in environment:
+        task = Part(
+            number("RANK"),
+            number("WORLD_SIZE"),
+            number("LOCAL_RANK", default=0),
+            number("LOCAL_WORLD_SIZE", default=1),
+        )
+    else:  # Slurm binds each task to its own cores, so they need no dividing
+        tasks = number("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", default=1)
+        task = Part(number("SLURM_PROCID", default=0), tasks, number("SLURM_LOCALID", default=0))
+    index, count = 0, 1
+    if "SLURM_ARRAY_TASK_ID" in environment:
+        first, step = (
+            number("SLURM_ARRAY_TASK_MIN", default=0),
+            max(number("SLURM_ARRAY_TASK_STEP", default=1), 1),
+        )
+        index, count = (number("SLURM_ARRAY_TASK_ID") - first) // step, number("SLURM_ARRAY_TASK_COUNT")
+        if number("SLURM_ARRAY_TASK_MAX", default=first + (count - 1) * step) != first + (count - 1) * step:
+            raise UsageError(
+                "part env cannot number a Slurm array with gaps; give part $SLURM_ARRAY_TASK_ID/N"
+            )
+    if not (0 <= index < count and task.number < task.of):
+        raise UsageError(f"part env found task {task.number} of {task.of} in array job {index} of {count}")
+    return task._replace(number=index * task.of + task.number, of=count * task.of)

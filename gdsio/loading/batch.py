@@ -1,0 +1,67 @@
+"""What a program gets: pictures with their labels, keys and other members."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gdsio.columns import Ints
+from gdsio.pipeline import Engine
+from gdsio.pipeline.batches import Loaded
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Batch:
+    """Samples that belong to the caller for as long as it holds them. All attributes have the same length.
+
+    Attributes:
+        images: One array when the options fix the shape, and a list otherwise. CuPy on a GPU, else NumPy.
+        labels: Class numbers on the host, -1 where there is none.
+        keys: The samples' names.
+        fields: Each sample's other members, by extension.
+        indices: Each sample's place in the sources, or in the list given to a Decoder.
+        padded: True where a slot only repeats a sample to keep the batch full.
+    """
+
+    images: Any
+    labels: NDArray[np.int64]
+    keys: list[str]
+    fields: list[dict[str, Any]]
+    indices: NDArray[np.int64]
+    padded: NDArray[np.bool_]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __repr__(self) -> str:
+        shape = "a list" if isinstance(self.images, list) else f"{self.images.dtype} {self.images.shape}"
+        return f"Batch({len(self)} samples, images: {shape})"
+
+
+def images_of(loaded: Loaded, counts: list[int], engine: Engine) -> list[Any]:
+    """The `images` of each batch that was loaded together."""
+    if engine.recipe.fixed_size:
+        return loaded.images
+    bounds = np.cumsum([0, *counts]).tolist()
+    return [loaded.images[start : start + count] for start, count in zip(bounds, counts, strict=False)]
+
+
+def take_images(images: Any, rows: Ints, engine: Engine) -> Any:
+    if not isinstance(images, list) and not len(rows):
+        return images[:0]
+    chosen = [images[row] for row in rows.tolist()]
+    return chosen if isinstance(images, list) else engine.stack(chosen)
+
+
+def take(batch: Batch, rows: Ints, engine: Engine) -> Batch:
+    keys, fields = ([column[row] for row in rows.tolist()] for column in (batch.keys, batch.fields))
+    images = take_images(batch.images, rows, engine)
+    return Batch(images, batch.labels[rows], keys, fields, batch.indices[rows], batch.padded[rows])
+
+
+def fill(batch: Batch, rows: Ints, repeats: NDArray[np.bool_], engine: Engine) -> Batch:
+    """`take`, with the slots in `repeats` marked as padding."""
+    taken = take(batch, rows, engine)
+    return dataclasses.replace(taken, padded=taken.padded | repeats)

@@ -1,0 +1,137 @@
+"""`Decoder`: pictures from bytes that a program already holds."""
+
+import contextlib
+import dataclasses
+import functools
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from gdsio.columns import Ints, Spans, bounds_of
+from gdsio.errors import Reject, UsageError
+from gdsio.loading.batch import Batch, images_of, take
+from gdsio.loading.lifetime import Keeper, choose_for_loading, in_loader_worker
+from gdsio.loading.rejects import RejectList
+from gdsio.loading.settings import PictureSettings
+from gdsio.options import ArrayFormat
+from gdsio.pipeline import Engine, open_engine
+from gdsio.pipeline.batches import Packet, Reasons
+from gdsio.sources import NO_LABEL
+from gdsio.transform.chance import Tickets, tickets_for
+
+
+def as_bytes(item: Any) -> memoryview | None:
+    """`item` as flat bytes, if it is bytes or a one-dimensional uint8 array or tensor on the host."""
+    with contextlib.suppress(TypeError, RuntimeError):
+        view = memoryview(item.numpy() if hasattr(item, "numpy") else item)
+        if view.ndim == 1 and view.format == "B":
+            return view if view.contiguous else memoryview(view.tobytes())
+    return None
+
+
+def encoded_views(items: Any) -> list[memoryview]:
+    if isinstance(items, str) or as_bytes(items) is not None or not hasattr(items, "__iter__"):
+        raise UsageError(f"expected a list of encoded images, not one {type(items).__name__}")
+    views = []
+    for place, item in enumerate(items):
+        if (view := as_bytes(item)) is None:
+            raise UsageError(f"image {place} is a {type(item).__name__}, not encoded bytes on the host")
+        views.append(view)
+    return views
+
+
+def decode_together(
+    engine: Engine,
+    form: ArrayFormat,
+    pieces: Sequence[memoryview],
+    sizes: Ints,
+    counts: list[int],
+    tickets: Tickets,
+) -> tuple[list[Any], Reasons]:
+    """The `images` of batches of `counts` files, whose bytes are `pieces` laid end to end."""
+    packet = Packet.of_pictures(Spans(engine.gather(pieces), bounds_of(sizes)[:-1], sizes), tickets)
+    loaded = engine.load(packet, form, counts)
+    return images_of(loaded, counts, engine), loaded.reasons
+
+
+class Engines:
+    """Opens an engine when one is first needed, in whichever process that is."""
+
+    def __init__(self, settings: PictureSettings) -> None:
+        self._settings, self._has_opened = settings, False
+        self._keeper: Keeper[Engine] = Keeper()
+
+    @contextlib.contextmanager
+    def lend(self, gpu: int = 0, neighbours: int = 1) -> Iterator[Engine]:
+        engine, reusable = self._keeper.take(functools.partial(self._open, gpu, neighbours)), False
+        try:
+            yield engine
+            reusable = True
+        finally:
+            self._keeper.give_back(engine, reusable=reusable)
+
+    def _open(self, gpu: int, neighbours: int) -> Engine:
+        forked, hardware = self._keeper.is_forked, self._settings.hardware
+        choice = choose_for_loading(
+            hardware, forked=forked, reads=[], gpu=gpu, neighbours=neighbours, quiet=self._has_opened
+        )
+        self._has_opened = True
+        return open_engine(choice, self._settings.recipe, in_process=forked or in_loader_worker())
+
+    def close(self) -> None:
+        self._keeper.close()
+
+
+class Decoder:
+    """Turns a list of encoded images into a `Batch`, with `Reader`'s picture options.
+
+    It touches no GPU until it is called, and can be pickled, so a Dataset may make one in `__init__`.
+    A bad image is left out and listed in `rejects`; `batch.indices` says which inputs the batch holds.
+    """
+
+    def __init__(self, *, on_error: str = "skip", **options: Any) -> None:
+        self._settings = PictureSettings.of(options)
+        self._engines, self._rejects = Engines(self._settings), RejectList(on_error)
+        self._seen = 0
+
+    def __call__(self, images: Sequence[Any]) -> Batch:
+        views = encoded_views(images)
+        count, first = len(views), self._seen
+        self._seen += count
+        places = np.arange(count)
+        batch = Batch(
+            [], np.full(count, NO_LABEL), list(map(str, places)), [{} for _ in views], places, places < 0
+        )
+        if not count:
+            return batch
+        tickets = tickets_for(first + places, self._settings.recipe.augmentation.seed, _worker_stream())
+        with self._engines.lend() as engine:
+            sizes = np.fromiter(map(len, views), np.int64)
+            (decoded,), reasons = decode_together(engine, self._settings.form, views, sizes, [count], tickets)
+            batch = dataclasses.replace(batch, images=decoded)
+            batch = take(batch, np.delete(places, list(reasons)), engine) if reasons else batch
+        for place, reason in sorted(reasons.items()):
+            self._rejects.add(first + place, Reject(f"image {place}", None, reason))
+        return batch
+
+    @property
+    def rejects(self) -> list[Reject]:
+        """The bad images that this process has met, named by their place in their list."""
+        return self._rejects.tolist()
+
+    def close(self) -> None:
+        """Free threads, processes and memory until the next call. Batches already taken stay valid."""
+        self._engines.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _worker_stream() -> int:
+    """Every DataLoader worker has a copy of the same Decoder in every epoch, and must not crop alike."""
+    return int(sys.modules["torch.utils.data"].get_worker_info().seed) if in_loader_worker() else 0

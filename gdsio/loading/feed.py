@@ -1,0 +1,200 @@
+"""One pass of a reader: an engine, and the batches that it makes of an epoch."""
+
+import logging
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdsio.columns import Array, Ints, Mask
+from gdsio.errors import BadInputError, Reject
+from gdsio.loading.batch import Batch, fill, images_of, take
+from gdsio.loading.epochs import Epoch
+from gdsio.options import ArrayFormat
+from gdsio.pipeline import Engine
+from gdsio.pipeline.batches import Reasons, Request
+from gdsio.pipeline.engine import Source
+from gdsio.pipeline.requests import Requester, read_sizes, sidecar_rows
+from gdsio.sources import NO_LABEL, Catalog, Samples
+from gdsio.transform.chance import tickets_for
+from gdsio.transform.values import level_table
+
+_log = logging.getLogger("gdsio")
+_RUN_OUTPUT_BYTES = 768 << 20
+_RUNS_AHEAD, _LARGE_RUNS_AHEAD = 5, 3
+_SAMPLES_WEIGHED = 1024
+_SPARE_SEARCH = 32
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """How batches are handed over. `memory` is where undecoded bytes go, or None to decode."""
+
+    batch_size: int
+    form: ArrayFormat
+    prefetch: int | None
+    memory: str | None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One batch of an epoch, which is None if all its samples were bad, and its rejects by sample."""
+
+    batch: Batch | None
+    rejects: dict[int, Reject]
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Several batches that are decoded together, since decoders want more than a training step does."""
+
+    numbers: Ints
+    padded: Mask
+    samples: Samples
+    refill: bool
+
+
+def run_shape(engine: Engine, form: ArrayFormat, batch_size: int, prefetch: int | None) -> tuple[int, int]:
+    """How many batches to decode together, and how many such runs to have under way."""
+    width, height = engine.recipe.pixels.resize or (512, 512)
+    batch_bytes = batch_size * 3 * width * height * level_table(form).itemsize
+    batches = max(1, min(engine.batch_images // batch_size, _RUN_OUTPUT_BYTES // batch_bytes))
+    if prefetch is None:
+        return batches, _LARGE_RUNS_AHEAD if batch_bytes > _RUN_OUTPUT_BYTES else _RUNS_AHEAD
+    batches = min(batches, max(1, prefetch // 2))
+    return batches, prefetch // batches + 1
+
+
+class Feed:
+    def __init__(self, catalog: Catalog, engine: Engine, delivery: Delivery) -> None:
+        self.engine, self._catalog, self._delivery = engine, catalog, delivery
+        self._scratch = os.path.join(tempfile.gettempdir(), f"gdsio-unpacked-{uuid.uuid4().hex}")
+        self._requester = Requester(catalog, self._scratch)
+        self._cls = catalog.fields.index("cls") if "cls" in catalog.fields else -1
+        self._warned_of_labels = False
+
+    def steps(self, epoch: Epoch) -> Iterator[Step]:
+        delivery, engine = self._delivery, self.engine
+        batches, ahead = run_shape(engine, delivery.form, delivery.batch_size, delivery.prefetch)
+        some = self._catalog.samples.take(np.linspace(0, epoch.samples - 1, _SAMPLES_WEIGHED, dtype=np.int64))
+        batches = max(
+            1, min(batches, int(engine.batch_bytes / read_sizes(some).mean()) // delivery.batch_size)
+        )
+        refill = epoch.seat.last_batch != "keep"
+        runs = (self._request(*run, epoch.number, refill) for run in epoch.runs(batches))
+        results = (
+            engine.map(self._fetch, runs, ahead) if delivery.memory else engine.flow(runs, self._load, ahead)
+        )
+        for steps in results:
+            while steps:
+                yield steps.pop(0)  # and hold no batch longer than the caller does
+
+    def _request(self, numbers: Ints, padded: Mask, epoch: int, refill: bool) -> tuple[_Run, Request]:
+        samples = self._catalog.samples.take(numbers)
+        tickets = tickets_for(numbers, self.engine.recipe.augmentation.seed, epoch)
+        return _Run(numbers, padded, samples, refill), self._requester.request(samples, tickets)
+
+    def _counts(self, run: _Run) -> list[int]:
+        count = len(run.numbers)
+        return list(np.diff([*range(0, count, self._delivery.batch_size), count]).tolist())
+
+    def _load(self, run: _Run, source: Source) -> list[Step]:
+        loaded = self.engine.load(source, self._delivery.form, counts := self._counts(run))
+        self._requester.complete(run.samples, loaded.sidecars)
+        labels = self._labels(run.samples, loaded.sidecars)
+        return self._assemble(
+            run, images_of(loaded, counts, self.engine), loaded.sidecars, labels, loaded.reasons
+        )
+
+    def _fetch(self, work: tuple[_Run, Request]) -> list[Step]:
+        run, request = work
+        packet = self.engine.fetch(request, to_gpu=self._delivery.memory == "gpu")
+        is_label = run.samples.members["field"][sidecar_rows(run.samples)[0]] == self._cls
+        on_host = [b""] * len(is_label)
+        for place, label in zip(
+            np.flatnonzero(is_label), self.engine.to_host(packet.sidecars[is_label]).tolist(), strict=True
+        ):
+            on_host[place] = label
+        views = packet.sidecars.views()
+        for sidecars in (on_host, views):
+            self._requester.complete(run.samples, sidecars)
+        pictures, size = packet.pictures.views(), self._delivery.batch_size
+        images = [pictures[start : start + size] for start in range(0, len(pictures), size)]
+        return self._assemble(run, images, views, self._labels(run.samples, on_host), packet.reasons)
+
+    def _labels(self, samples: Samples, sidecars: list[bytes]) -> Ints:
+        members, owners = sidecar_rows(samples)
+        places = np.flatnonzero(samples.members["field"][members] == self._cls)
+        labels = samples.labels.copy()
+        labels[owners[places]] = [self._parse_label(sidecars[place]) for place in places.tolist()]
+        return labels
+
+    def _parse_label(self, text: bytes) -> int:
+        try:
+            return int(np.int64(int(text.removeprefix(b"\xef\xbb\xbf"))))
+        except (ValueError, OverflowError):
+            if not self._warned_of_labels:
+                self._warned_of_labels = True
+                _log.warning(
+                    "a .cls member holds %r, not a class number; such samples get label -1", text[:40]
+                )
+            return NO_LABEL
+
+    def _assemble(
+        self, run: _Run, images: list[Array], sidecars: list[Array], labels: Ints, reasons: Reasons
+    ) -> list[Step]:
+        keys, names = [key.decode() for key in run.samples.keys.tolist()], self._catalog.fields
+        members, owners = sidecar_rows(run.samples)
+        fields: list[dict[str, Array]] = [{} for _ in keys]
+        for owner, field, data in zip(
+            owners.tolist(), run.samples.members["field"][members].tolist(), sidecars, strict=True
+        ):
+            fields[owner][names[field]] = data
+        steps, size = [], self._delivery.batch_size
+        for number, pictures in enumerate(images):
+            rows = slice(number * size, (number + 1) * size)
+            batch = Batch(
+                pictures,
+                labels[rows],
+                keys[rows],
+                fields[rows],
+                run.numbers[rows].copy(),
+                run.padded[rows].copy(),
+            )
+            bad = sorted(row for row in reasons if rows.start <= row < rows.stop)
+            rejects = {
+                int(run.numbers[row]): self._requester.reject(run.samples, row, reasons[row]) for row in bad
+            }
+            steps.append(
+                Step(self._without(batch, np.array(bad) - rows.start, run.refill) if bad else batch, rejects)
+            )
+        return steps
+
+    def _without(self, batch: Batch, bad: Ints, refill: bool) -> Batch | None:
+        rows = np.arange(len(batch))
+        if not len(good := np.delete(rows, bad)):
+            return None
+        if not refill:
+            return take(batch, good, self.engine)
+        rows[bad] = np.resize(good, len(bad))
+        return fill(batch, rows, rows != np.arange(len(batch)), self.engine)
+
+    def spare_batch(self, epoch: int) -> Batch:
+        """A batch of nothing but padding, to stand in for one whose samples were all bad."""
+        count, size = len(self._catalog.samples), self._delivery.batch_size
+        for start in range(0, count, _SPARE_SEARCH):
+            numbers = np.arange(start, min(start + _SPARE_SEARCH, count))
+            work = self._request(numbers, np.ones(len(numbers), bool), epoch, refill=False)
+            for step in self._fetch(work) if self._delivery.memory else self._load(*work):
+                if step.batch:
+                    return take(step.batch, np.resize(np.arange(len(step.batch)), size), self.engine)
+        raise BadInputError("not one image of the sources could be read; see the reader's rejects")
+
+    def close(self) -> None:
+        self._requester.close()
+        self.engine.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)

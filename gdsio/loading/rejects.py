@@ -1,0 +1,31 @@
+"""What loaders do about bad images."""
+
+import logging
+from collections.abc import Hashable
+
+from gdsio.errors import BadInputError, Reject
+from gdsio.options import ON_ERROR, check
+from gdsio.text import printable
+
+_log = logging.getLogger("gdsio")
+_MOST_LOGGED = 100
+
+
+class RejectList:
+    """Lists each bad image once, however many epochs meet it."""
+
+    def __init__(self, on_error: str) -> None:
+        self._on_error = check("on_error", ON_ERROR, on_error)
+        self._found: dict[Hashable, Reject] = {}
+
+    def add(self, identity: Hashable, reject: Reject) -> None:
+        is_new = identity not in self._found
+        self._found[identity] = reject
+        if self._on_error == "stop":
+            raise BadInputError(printable(str(reject)))
+        if is_new and len(self._found) <= _MOST_LOGGED:
+            last = "; further ones are only listed in `rejects`" if len(self._found) == _MOST_LOGGED else ""
+            _log.warning("skipped %s%s", printable(str(reject)), last)
+
+    def tolist(self) -> list[Reject]:
+        return list(self._found.values())

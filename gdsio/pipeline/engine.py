@@ -1,0 +1,133 @@
+"""The stages that `convert`, `Reader`, `Decoder` and `Writer` share, whichever device runs them.
+
+Shutdown: an error in any stage reaches whoever iterates `flow`. `close` kills the worker processes first,
+so that no thread waits for them, then joins the threads, then frees memory.
+"""
+
+import abc
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Self, TypeVar
+
+import numpy as np
+
+from gdsio.columns import Array, Bytes, Ints, Spans, bounds_of, split_by_weight
+from gdsio.options import ArrayFormat, Encoding
+from gdsio.parallel import ProcessPool, ordered_map
+from gdsio.pipeline.batches import Converted, Loaded, Packet, Request
+from gdsio.pipeline.choice import Choice
+from gdsio.pipeline.cpu_tasks import Task
+from gdsio.pipeline.tally import Meter
+from gdsio.storage.appending import Appender
+from gdsio.transform.geometry import Recipe
+
+Context = TypeVar("Context")
+Result = TypeVar("Result")
+Source = Request | Packet
+
+READ_AHEAD = 3
+_TASK_PIXEL_BYTES, _TASK_IMAGES = 8 << 20, 32
+_LIKELY_COMPRESSION = 16
+_LONG_COPY = 1 << 20
+
+
+class Engine(abc.ABC):
+    """`lanes` threads each take a batch through the stages, which is how the stages overlap."""
+
+    batch_images: int
+    batch_bytes: int
+
+    def __init__(self, choice: Choice, recipe: Recipe, workers: int, lanes: int) -> None:
+        self.choice, self.recipe, self.lanes = choice, recipe, lanes
+        self.meter = Meter()
+        self._processes = ProcessPool(workers)
+        self._readers = ThreadPoolExecutor(READ_AHEAD + 1, "gdsio-read")
+        self._lanes = ThreadPoolExecutor(lanes, "gdsio-lane")
+
+    def flow(
+        self,
+        batches: Iterable[tuple[Context, Source]],
+        process: Callable[[Context, Source], Result],
+        ahead: int | None = None,
+    ) -> Generator[Result, None, None]:
+        """Read and process batches side by side, and give the results in order."""
+
+        def run(reading: tuple[Context, Future[Source]]) -> Result:
+            return process(reading[0], reading[1].result())
+
+        reads = ((context, self._readers.submit(self.read, source)) for context, source in batches)
+        return self.map(run, reads, ahead or self.lanes + READ_AHEAD)
+
+    def map(
+        self, work: Callable[[Context], Result], items: Iterable[Context], ahead: int
+    ) -> Generator[Result, None, None]:
+        return ordered_map(self._lanes, work, items, ahead)
+
+    def gather(self, pieces: Sequence[memoryview]) -> Bytes:
+        """The pieces end to end, in the host memory that this engine works from best."""
+        bounds = bounds_of(np.fromiter(map(len, pieces), np.int64)).tolist()
+        buffer = self._host_buffer(bounds[-1])
+        for piece, start, stop in zip(pieces, bounds, bounds[1:], strict=False):
+            # NumPy lets go of the GIL for a copy, which pays only if the copy is long.
+            (buffer if len(piece) > _LONG_COPY else buffer.data)[start:stop] = piece
+        return buffer
+
+    @abc.abstractmethod
+    def _host_buffer(self, nbytes: int) -> Bytes: ...
+
+    @abc.abstractmethod
+    def fetch(self, request: Request, *, to_gpu: bool) -> Packet:
+        """A batch's bytes, in memory that belongs to the caller."""
+
+    @abc.abstractmethod
+    def read(self, source: Source) -> Source:
+        """Fetch a batch ahead of its turn, if this engine gains by that."""
+
+    @abc.abstractmethod
+    def convert(self, source: Source, encoding: Encoding) -> Converted: ...
+
+    @abc.abstractmethod
+    def load(self, source: Source, form: ArrayFormat, counts: Sequence[int]) -> Loaded:
+        """Arrays that belong to the caller and are ready for any stream, in stacks of `counts` rows."""
+
+    @abc.abstractmethod
+    def encode(self, images: Sequence[Array], encoding: Encoding) -> Converted:
+        """Files from (N, H, W, 3) uint8 stacks, on the host or on a GPU."""
+
+    @abc.abstractmethod
+    def stack(self, images: Sequence[Array]) -> Array:
+        """Copy arrays of one shape, which `load` made, into one."""
+
+    @abc.abstractmethod
+    def to_host(self, spans: Spans) -> Spans: ...
+
+    @abc.abstractmethod
+    def create(self, path: Path) -> Appender:
+        """A new file on the write route."""
+
+    def decode_on_cpu(self, source: Source, rows: Ints) -> Iterator[tuple[Ints, Converted]]:
+        """Finished pictures from the workers, in shares small enough to bound memory."""
+        weights, box = source.picture_sizes[rows], self.recipe.pixels.resize
+        weights = weights + 3 * box[0] * box[1] if box else weights * _LIKELY_COMPRESSION
+        workers = max(self._processes.workers, 1)
+        most = min(_TASK_IMAGES, -(-len(rows) // workers))
+        shares = [rows[part] for part in split_by_weight(weights, _TASK_PIXEL_BYTES, most)]
+        sources: Iterator[Source] = (source.share(share) for share in shares)
+        results = ordered_map(self._processes, Task(self.recipe, None), sources, workers + 1)
+        for share, (pictures, tally) in zip(shares, results, strict=True):
+            self.meter.add(tally, workers)
+            yield share, pictures
+
+    def close(self) -> None:
+        self._processes.close()
+        for threads in (self._readers, self._lanes):
+            threads.shutdown(wait=False, cancel_futures=True)
+        for threads in (self._readers, self._lanes):
+            threads.shutdown()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,81 @@
+"""Joins converted pictures with their keys, labels and sidecars, ready for a sink."""
+
+import os
+from collections.abc import Iterator
+from json.encoder import encode_basestring_ascii as quoted
+
+import numpy as np
+
+from gdsio.columns import Ints
+from gdsio.options import Encoding
+from gdsio.pipeline.batches import Converted
+from gdsio.pipeline.requests import sidecar_rows
+from gdsio.sinks.entries import Entries
+from gdsio.sources import NO_LABEL, RENAMED_PREFIX, Catalog, Samples
+
+_NAMES_AT_ONCE = 1 << 14
+
+
+def _field_names(catalog: Catalog, encoding: Encoding) -> list[bytes]:
+    clashing = encoding.extension
+    return [os.fsencode(RENAMED_PREFIX + field if field == clashing else field) for field in catalog.fields]
+
+
+def output_names(catalog: Catalog, encoding: Encoding) -> Iterator[bytes]:
+    """The name of every file that a job would write as loose files."""
+    fields, count = _field_names(catalog, encoding), len(catalog.samples)
+    for start in range(0, count, _NAMES_AT_ONCE):
+        samples = catalog.samples.take(np.arange(start, min(start + _NAMES_AT_ONCE, count)))
+        keys, (rows, owners) = samples.keys.tolist(), sidecar_rows(samples)
+        yield from (key + b"." + encoding.extension.encode() for key in keys)
+        yield from (
+            keys[owner] + b"." + fields[field]
+            for owner, field in zip(owners, samples.members["field"][rows], strict=True)
+        )
+
+
+class Joiner:
+    """With `with_labels`, a sample's folder label becomes a `cls` sidecar unless it has one."""
+
+    def __init__(self, catalog: Catalog, encoding: Encoding, *, with_labels: bool) -> None:
+        self._catalog, self._with_labels = catalog, with_labels
+        self._extension = encoding.extension.encode()
+        self._fields = _field_names(catalog, encoding)
+        self._cls = catalog.fields.index("cls") if "cls" in catalog.fields else -1
+
+    def join(self, samples: Samples, converted: Converted, rows: Ints) -> Entries:
+        """The entries for these ascending rows of a batch."""
+        members, owners = sidecar_rows(samples)
+        places = np.flatnonzero(np.isin(owners, rows))
+        field_numbers = samples.members["field"][members[places]]
+        owners = np.searchsorted(rows, owners[places])
+        fields = [self._fields[number] for number in field_numbers.tolist()]
+        sidecars = [converted.sidecars[place] for place in places.tolist()]
+        if self._with_labels:
+            labels = samples.labels[rows]
+            labels[owners[field_numbers == self._cls]] = NO_LABEL
+            labelled = np.flatnonzero(labels != NO_LABEL)
+            owners = np.concatenate([owners, labelled])
+            fields += [b"cls"] * len(labelled)
+            sidecars += [b"%d" % label for label in labels[labelled].tolist()]
+        keys, origins = samples.keys[rows].tolist(), self._origins(samples, rows)
+        files, sizes = converted.files[rows], converted.sizes[rows]
+        return Entries(keys, self._extension, files, sizes, origins, owners, fields, sidecars)
+
+    def _origins(self, samples: Samples, rows: Ints) -> list[str]:
+        pictures = samples.pictures[rows]
+        containers = samples.members["container"][pictures].tolist()
+        openings = {index: self._opening(index) for index in set(containers)}
+        names = map(os.fsdecode, samples.names[pictures].tolist())
+        return [
+            f"{openings[index]}{quoted(name)[1:]}, " for index, name in zip(containers, names, strict=True)
+        ]
+
+    def _opening(self, container: int) -> str:
+        """A container's share of the JSON, up to where a picture's name goes on."""
+        source, member = self._catalog.origin(container, b"")
+        return (
+            f'"source": {quoted(source)}, "member": "'
+            if member is not None
+            else f'"source": {quoted(source)[:-1]}'
+        )

@@ -1,0 +1,132 @@
+"""The pipeline on one GPU."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from gdsio.codec import nvimgcodec
+from gdsio.columns import Array, Bytes, Spans
+from gdsio.cuda.gpu import Gpu
+from gdsio.cuda.spans import to_host
+from gdsio.cuda.stream import Stream
+from gdsio.options import ArrayFormat, Encoding
+from gdsio.pipeline.batches import Converted, Loaded, Packet, Reasons, Request
+from gdsio.pipeline.choice import Choice
+from gdsio.pipeline.engine import Engine, Source
+from gdsio.pipeline.gpu_decoding import Consumer, GpuDecoding, in_groups, on_host
+from gdsio.pipeline.gpu_encoding import GpuEncoding
+from gdsio.pipeline.gpu_outputs import Arrays, Files
+from gdsio.pipeline.tally import Tally
+from gdsio.storage.appending import Appender, GpuAppender
+from gdsio.storage.gpu_reads import GpuReader
+from gdsio.transform import gpu as transform
+from gdsio.transform.geometry import Recipe
+
+LANES = 3
+# With three lanes, the batches in flight and the CUDA context, this stays under 8 GiB.
+_MOST_WORKSPACE = 1536 << 20
+_LEAST_WORKSPACE = 32 << 20
+_SHARES_OF_FREE_MEMORY = 8
+_WORKSPACES_PER_BATCH_READ = 12
+
+
+class GpuEngine(Engine):
+    batch_images = nvimgcodec.MOST_IMAGES
+
+    def __init__(self, choice: Choice, recipe: Recipe, *, in_process: bool = False) -> None:
+        super().__init__(choice, recipe, 0 if in_process else choice.cores, LANES)
+        self.gpu = Gpu(choice.devices[0])
+        budget = min(_MOST_WORKSPACE, max(_LEAST_WORKSPACE, self.gpu.free_bytes // _SHARES_OF_FREE_MEMORY))
+        self.batch_bytes = budget // _WORKSPACES_PER_BATCH_READ
+        self._budget = budget * 9 // 10  # estimates leave out small tables
+        # nvImageCodec keeps its pictures, about half of a group, in memory of its own.
+        self._workspace = budget if choice.codec == "resident" else budget * 2 // 3
+        self._decoding = GpuDecoding(self, self.gpu, self._budget)
+        self._encoding = GpuEncoding(choice)
+
+    def read(self, source: Source) -> Packet:
+        if isinstance(source, Packet):
+            return source
+        return self._read(
+            source, GpuReader(self.gpu, self.choice.read_route, to_gpu=self.choice.codec == "resident")
+        )
+
+    def fetch(self, request: Request, *, to_gpu: bool) -> Packet:
+        return self._read(
+            request, GpuReader(self.gpu, self.choice.read_route, to_gpu=to_gpu, for_caller=True)
+        )
+
+    def _read(self, request: Request, reader: GpuReader) -> Packet:
+        with self.meter.stage("read"):
+            members, failures, routes = reader.read(request.members)
+        self.meter.add(Tally(read_over=routes))
+        return request.packet(members, failures)
+
+    def _host_buffer(self, nbytes: int) -> Bytes:
+        with self.gpu.stream():
+            return self.gpu.host_buffer(nbytes)
+
+    def convert(self, source: Source, encoding: Encoding) -> Converted:
+        packet = self.read(source)
+        with self.gpu.stream(self._workspace) as stream:
+            output = Files(self, self.gpu, stream, self._encoding, encoding, len(packet))
+            sidecars, reasons = self._decode(stream, packet, output)
+            return Converted(output.gathered(), output.sizes, sidecars, reasons)
+
+    def load(self, source: Source, form: ArrayFormat, counts: Sequence[int]) -> Loaded:
+        packet = self.read(source)
+        with self.gpu.stream(self._workspace) as stream:
+            output = Arrays(self, self.gpu, stream, form, counts)
+            return Loaded(output.images, *self._decode(stream, packet, output))
+
+    def _decode(self, stream: Stream, packet: Packet, consumer: Consumer) -> tuple[list[bytes], Reasons]:
+        sidecars = to_host(stream, packet.sidecars).tolist()
+        reasons = dict(packet.reasons)
+        if len(rest := self._decoding.on_gpu(stream, packet, consumer)):
+            shares = self.decode_on_cpu(on_host(stream, packet, rest), np.arange(len(rest)))
+            reasons |= self._decoding.from_cpu(
+                stream, ((rest[rows], share) for rows, share in shares), consumer
+            )
+        return sidecars, reasons
+
+    def encode(self, images: Sequence[Array], encoding: Encoding) -> Converted:
+        with self.gpu.stream(self._workspace) as stream:
+            stacks = [stream.upload(stack) if isinstance(stack, np.ndarray) else stack for stack in images]
+            views, sizes = transform.views_of(stacks)
+            geometry = self.recipe.plan(sizes, np.zeros(len(sizes), np.uint64))
+            too_large = self.recipe.too_large(geometry)
+            reasons = {
+                int(row): self.recipe.explain_too_large(geometry[row]) for row in np.flatnonzero(too_large)
+            }
+            rows = np.flatnonzero(~too_large)
+            output = Files(self, self.gpu, stream, self._encoding, encoding, len(sizes))
+            weights = transform.working_bytes(geometry[rows]) + output.working_bytes(geometry[rows])
+            in_groups(
+                self.gpu,
+                weights,
+                self._budget,
+                lambda part: output.take(rows[part], views[rows[part]], geometry[rows[part]]),
+            )
+            return Converted(output.gathered(), output.sizes, [], reasons)
+
+    def stack(self, images: Sequence[Array]) -> Array:
+        with self.gpu.stream() as stream:
+            buffer = self.gpu.buffer(len(images) * images[0].nbytes, for_caller=True)
+            stack = buffer.view(images[0].dtype).reshape(-1, *images[0].shape)
+            for row, image in enumerate(images):
+                stream.copy(stack[row], image)
+        return stack
+
+    def to_host(self, spans: Spans) -> Spans:
+        with self.gpu.stream() as stream:
+            return to_host(stream, spans)
+
+    def create(self, path: Path) -> Appender:
+        return GpuAppender(path, self.gpu, self.choice.write_route)
+
+    def close(self) -> None:
+        super().close()
+        self._decoding.close()
+        self._encoding.close()
+        self.gpu.close()

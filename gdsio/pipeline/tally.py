@@ -1,0 +1,73 @@
+"""Evidence of what a pipeline really did: who handled how much, and how long each stage was busy."""
+
+import contextlib
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+STAGES = ("read", "decode", "transform", "encode", "write")
+
+
+@dataclass
+class Tally:
+    decoded_by: Counter[str] = field(default_factory=Counter)
+    encoded_by: Counter[str] = field(default_factory=Counter)
+    read_over: Counter[str] = field(default_factory=Counter)  # bytes per route
+    written_over: Counter[str] = field(default_factory=Counter)
+    busy: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+    def add(self, other: "Tally", workers: int = 1) -> None:
+        """Count in the work of one of `workers` that ran side by side."""
+        self.decoded_by += other.decoded_by
+        self.encoded_by += other.encoded_by
+        self.read_over += other.read_over
+        self.written_over += other.written_over
+        for stage, seconds in other.busy.items():
+            self.busy[stage] += seconds / workers
+
+    @property
+    def stages(self) -> dict[str, float]:
+        return {stage: round(self.busy.get(stage, 0.0), 3) for stage in STAGES}
+
+
+def route_taken(bytes_over: Mapping[str, int]) -> str:
+    """The route of the large transfers. Small ones always take `compat`."""
+    return next((route for route in ("gds", "cufile") if bytes_over.get(route)), "compat")
+
+
+class Meter:
+    """Keeps a tally for many threads. A stage is busy while at least one of them is in it."""
+
+    def __init__(self) -> None:
+        self._tally = Tally()
+        self._lock = threading.Lock()
+        self._inside: Counter[str] = Counter()
+        self._since: dict[str, float] = {}
+
+    def add(self, tally: Tally, workers: int = 1) -> None:
+        with self._lock:
+            self._tally.add(tally, workers)
+
+    @contextlib.contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        self._count(name, +1)
+        try:
+            yield
+        finally:
+            self._count(name, -1)
+
+    def _count(self, name: str, change: int) -> None:
+        with self._lock:
+            now = time.perf_counter()
+            if self._inside[name]:
+                self._tally.busy[name] += now - self._since[name]
+            self._inside[name] += change
+            self._since[name] = now
+
+    def take(self) -> Tally:
+        """The tally so far, which then starts again from nothing."""
+        with self._lock:
+            tally, self._tally = self._tally, Tally()
+        return tally

@@ -1,0 +1,67 @@
+"""Loose output files, which get their names only once they are whole."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from gdsio.columns import Spans
+from gdsio.sinks.entries import Entries
+from gdsio.storage.durable import sync_file_system
+
+_FILES_PER_SYNC = 4096
+
+
+class FileWriter:
+    """Notes each name in `journal` before using it, so that `overwrite` knows which files are ours."""
+
+    route = "compat"
+
+    def __init__(self, stage: Path, dest: Path, journal: Path, to_host: Callable[[Spans], Spans]) -> None:
+        self._stage, self._dest, self._journal, self._to_host = stage, dest, journal, to_host
+        self._waiting: list[bytes] = []
+        self.samples = self.size = 0
+
+    def add(self, entries: Entries) -> None:
+        contents = [*entries.sidecars, *self._to_host(entries.files).views()]
+        for name, data in zip(entries.sidecar_names() + entries.picture_names(), contents, strict=True):
+            with open(self._staged(len(self._waiting)), "wb") as file:
+                self.size += file.write(data)
+            self._waiting.append(name)
+        self.samples += len(entries)
+        if len(self._waiting) >= _FILES_PER_SYNC:
+            self._name_files()
+
+    def _staged(self, number: int) -> str:
+        return f"{self._stage}/{number}.partial"
+
+    def _name_files(self) -> None:
+        with self._journal.open("ab") as journal:
+            journal.write(b"".join(name + b"\0" for name in self._waiting))
+        sync_file_system(self._stage)
+        paths = [os.path.join(os.fsencode(self._dest), name) for name in self._waiting]
+        for folder in set(map(os.path.dirname, paths)):
+            os.makedirs(folder, exist_ok=True)
+        for number, path in enumerate(paths):
+            os.replace(self._staged(number), path)
+        self._waiting.clear()
+
+    def finish(self) -> None:
+        self._name_files()
+        sync_file_system(self._stage)
+
+    def close(self) -> None:
+        pass
+
+
+def remove_journalled(journal: Path, dest: Path) -> None:
+    """Remove the files that a journal names, and the folders that this leaves empty."""
+    names = [Path(os.fsdecode(name)) for name in journal.read_bytes().split(b"\0")[:-1]]
+    for name in names:
+        (dest / name).unlink(missing_ok=True)
+    for folder in sorted({parent for name in names for parent in name.parents[:-1]}, reverse=True):
+        if (
+            (dest / folder).is_dir()
+            and not (dest / folder).is_symlink()
+            and not any((dest / folder).iterdir())
+        ):
+            (dest / folder).rmdir()

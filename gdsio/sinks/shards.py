@@ -1,0 +1,78 @@
+"""One shard and its two indexes, made in a staging folder."""
+
+import itertools
+import tempfile
+from collections.abc import Callable
+from json.encoder import encode_basestring_ascii as quoted
+from pathlib import Path
+
+from gdsio.sinks import indexes, tar
+from gdsio.sinks.entries import Entries
+from gdsio.storage.appending import Appender
+from gdsio.storage.durable import sync, write_synced
+
+SUFFIXES = (".idx", ".jsonl", ".tar")  # in the order they appear, so that a tar is never without its indexes
+_INDEX_IN_MEMORY = 4 << 20
+
+
+def shard_name(number: int, suffix: str) -> str:
+    return f"shard-{number:06}{suffix}"
+
+
+def staged(folder: Path, suffix: str) -> Path:
+    return folder / f"shard{suffix}.partial"
+
+
+class ShardWriter:
+    """Makes no file until it has a sample."""
+
+    def __init__(self, stage: Path, create: Callable[[Path], Appender]) -> None:
+        self._stage, self._create = stage, create
+        self._tar: Appender | None = None
+        # The index starts with its number of lines, so they have to wait.
+        self._index = tempfile.SpooledTemporaryFile(_INDEX_IN_MEMORY, dir=str(stage))  # noqa: SIM115
+        self.samples = self.size = 0
+
+    @property
+    def route(self) -> str:
+        return self._tar.route if self._tar else "compat"
+
+    def add(self, entries: Entries) -> None:
+        layout = tar.lay_out(entries)
+        self._tar = self._tar or self._create(staged(self._stage, ".tar"))
+        self._tar.append(layout.size, layout.placements)
+        offsets = self.size + layout.offsets
+        self._index.write(
+            indexes.dali_lines(layout.fields, offsets, layout.sizes, layout.names, layout.owners)
+        )
+        with staged(self._stage, ".jsonl").open("a") as manifest:
+            manifest.write(_manifest_lines(entries))
+        self.samples += len(entries)
+        self.size += layout.size
+
+    def finish(self) -> None:
+        """Leave the three files whole and synced."""
+        if self._tar is None:
+            return
+        self._tar.append(end := tar.end_size(self.size), [])
+        self.size += end
+        self._tar.sync()
+        sync(staged(self._stage, ".jsonl"))
+        self._index.seek(0)
+        lines = iter(lambda: self._index.read(_INDEX_IN_MEMORY), b"")
+        write_synced(staged(self._stage, ".idx"), itertools.chain([indexes.dali_header(self.samples)], lines))
+
+    def close(self) -> None:
+        if self._tar:
+            self._tar.close()
+        self._index.close()
+
+
+def _manifest_lines(entries: Entries) -> str:
+    rows = zip(entries.keys, entries.origins, entries.sizes.tolist(), strict=True)
+    return "".join(
+        [
+            f'{{"key": {quoted(key.decode())}, {origin}"width": {width}, "height": {height}}}\n'
+            for key, origin, (width, height) in rows
+        ]
+    )

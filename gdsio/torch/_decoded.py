@@ -1,0 +1,198 @@
+"""`decoded`: decodes, in the main process, the images that any loader's workers pass on as bytes."""
+
+import copy
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch.utils.data import DataLoader, default_collate
+
+from gdsio.columns import Ints
+from gdsio.errors import Reject
+from gdsio.loading.batch import take_images
+from gdsio.loading.decoder import Engines, decode_together, encoded_views
+from gdsio.loading.feed import run_shape
+from gdsio.loading.rejects import RejectList
+from gdsio.loading.settings import PictureSettings
+from gdsio.options import check, optional, whole_number
+from gdsio.pipeline import Engine
+from gdsio.torch import _fields as fields
+from gdsio.torch._tensors import Tensors, current_seat
+from gdsio.transform.chance import tickets_for
+
+_RANK_STRIDE = 1 << 40
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    """A loader's batch, with its images' bytes."""
+
+    batch: Any
+    pieces: list[memoryview]
+    sizes: Ints
+    first: int  # how many images came before it in this pass
+
+
+def decoded(
+    loader: Iterable[Any],
+    field: str | int = "image",
+    *,
+    prefetch: int | None = None,
+    on_error: str = "skip",
+    channels_last: bool = False,
+    **options: Any,
+) -> "Decoded":
+    """`loader`'s own batches, with the encoded images in `field` decoded ahead into a tensor.
+
+    `field` is a key of a dict or a place in a tuple, and `options` are `Loader`'s picture options. A bad
+    image's row is taken out of every field. The result can be iterated as often as `loader` can.
+    """
+    tensors = Tensors.of(PictureSettings.of(options, torch=True), channels_last)
+    return Decoded(loader, field, tensors, check("prefetch", optional(whole_number(0)), prefetch), on_error)
+
+
+class Decoded:
+    def __init__(
+        self,
+        loader: Iterable[Any],
+        field: fields.Field,
+        tensors: Tensors,
+        prefetch: int | None,
+        on_error: str,
+    ) -> None:
+        self._field, self._tensors, self._prefetch = field, tensors, prefetch
+        self._transposed = getattr(loader, "collate_fn", None) is default_collate
+        self._loader: Any = loader
+        if type(loader) is DataLoader and getattr(
+            loader, "num_workers", 0
+        ):  # a subclass may keep state in itself
+            self._loader = copy.copy(loader)
+            self._loader.collate_fn, self._loader._iterator = (
+                fields.Packing(self._loader.collate_fn, field),
+                None,
+            )
+        self._engines, self._rejects = Engines(tensors.settings), RejectList(on_error)
+        self._epoch = 0
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    @property
+    def rejects(self) -> list[Reject]:
+        return self._rejects.tolist()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Fix the next pass's random crops and flips. Left alone, each pass takes the next epoch's."""
+        self._epoch = check("epoch", whole_number(0, 2**63), epoch)
+
+    def close(self) -> None:
+        self._engines.close()
+
+    def __iter__(self) -> Iterator[Any]:
+        seat, epoch = current_seat(), self._epoch
+        self._epoch += 1
+        batches = self._waiting(iter(self._loader))  # first, so that workers fork before our threads start
+        if (first := next(batches, None)) is None:
+            return
+        with self._engines.lend(seat.gpu, seat.neighbours) as engine:
+            together, ahead = run_shape(engine, self._tensors.settings.form, len(first.sizes), self._prefetch)
+            runs = _runs(itertools.chain([first], batches), together, engine.batch_bytes)
+            del first
+            results = engine.map(functools.partial(self._decode, engine, epoch, seat.rank), runs, ahead)
+            finished = (self._finish(epoch, *run.pop(0)) for run in results for _ in range(len(run)))
+            # Ranks must take equal numbers of steps, so there a batch with no good image cannot be left out.
+            yield from (
+                _with_stand_ins(finished) if seat.world_size > 1 else (b for b in finished if b is not None)
+            )
+
+    def _waiting(self, batches: Iterator[Any]) -> Iterator[_Waiting]:
+        seen = 0
+        for batch in batches:
+            if fields.is_list_of_samples(batch):
+                images: Any = [sample[fields.find(sample, self._field)] for sample in batch]
+            else:
+                images = batch if fields.is_bare(batch) else batch[fields.find(batch, self._field)]
+            if isinstance(images, fields.Packed):
+                pieces, sizes = [memoryview(images.data.numpy())], images.sizes
+            else:
+                pieces = encoded_views(images)
+                sizes = np.fromiter(map(len, pieces), np.int64)
+            if len(sizes):
+                yield _Waiting(batch, pieces, sizes, seen)
+            seen += len(sizes)
+
+    def _decode(
+        self, engine: Engine, epoch: int, rank: int, run: list[_Waiting]
+    ) -> list[tuple[_Waiting, Any, dict[int, str]]]:
+        settings, counts = self._tensors.settings, [len(item.sizes) for item in run]
+        numbers = rank * _RANK_STRIDE + run[0].first + np.arange(sum(counts))
+        tickets = tickets_for(numbers, settings.recipe.augmentation.seed, epoch)
+        pieces, sizes = (
+            [piece for item in run for piece in item.pieces],
+            np.concatenate([item.sizes for item in run]),
+        )
+        all_images, reasons = decode_together(engine, settings.form, pieces, sizes, counts, tickets)
+        results = []
+        for item, images, count in zip(run, all_images, counts, strict=True):
+            start = item.first - run[0].first
+            own = {
+                row - start: reason for row, reason in sorted(reasons.items()) if start <= row < start + count
+            }
+            results.append(
+                (
+                    item,
+                    take_images(images, np.delete(np.arange(count), list(own)), engine) if own else images,
+                    own,
+                )
+            )
+        return results
+
+    def _finish(self, epoch: int, item: _Waiting, images: Any, reasons: dict[int, str]) -> Any:
+        batch, count = item.batch, len(item.sizes)
+        for row, reason in reasons.items():
+            keys = batch.get("__key__") if isinstance(batch, dict) else None
+            name = (
+                str(keys[row])
+                if isinstance(keys, list | tuple)
+                else f"image {item.first + row} of epoch {epoch}"
+            )
+            self._rejects.add(name, Reject(name, None, reason))
+        if not len(rows := np.delete(np.arange(count), list(reasons))):
+            return None
+        tensor = self._tensors.pictures(images)
+        if fields.is_list_of_samples(batch):
+            return [
+                fields.replaced(batch[row], self._field, image)
+                for row, image in zip(rows, tensor, strict=True)
+            ]
+        if fields.is_bare(batch):
+            return tensor
+        cut = functools.partial(fields.only_rows, rows=rows, count=count, transposed=self._transposed)
+        return fields.replaced(batch, fields.find(batch, self._field), tensor, *([cut] if reasons else []))
+
+
+def _runs(batches: Iterator[_Waiting], most: int, most_bytes: int) -> Iterator[list[_Waiting]]:
+    run: list[_Waiting] = []
+    for batch in batches:
+        run.append(batch)
+        if len(run) == most or sum(item.sizes.sum() for item in run) >= most_bytes:
+            yield run
+            run = []
+    if run:
+        yield run
+
+
+def _with_stand_ins(batches: Iterator[Any]) -> Iterator[Any]:
+    """Each None replaced by the next good batch, or by the last at the end."""
+    owed, latest = 0, None
+    for batch in batches:
+        owed += 1
+        if batch is not None:
+            latest = batch
+            yield from itertools.repeat(batch, owed)
+            owed = 0
+    if latest is not None:
+        yield from itertools.repeat(latest, owed)

@@ -1,0 +1,118 @@
+"""Finding, replacing and filtering fields in whatever shape of batch a loader gives."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from gdsio.columns import Ints
+from gdsio.errors import UsageError
+from gdsio.loading.decoder import as_bytes, encoded_views
+
+Field = str | int
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A batch's encoded images, end to end in one tensor."""
+
+    data: Any
+    sizes: Ints
+
+
+@dataclass(frozen=True)
+class Packing:
+    """A `collate_fn` that also packs the images, so that they leave a worker through shared memory.
+
+    As separate bytes they would be pickled through a pipe, which the main process cannot empty fast enough.
+    """
+
+    collate: Callable[[Any], Any]
+    field: Field
+
+    def __call__(self, samples: Any) -> Any:
+        batch = self.collate(samples)
+        if is_list_of_samples(batch) or is_bare(batch):
+            return batch
+        place = find(batch, self.field)
+        views = encoded_views(batch[place])
+        sizes = np.fromiter(map(len, views), np.int64)
+        if not sizes.sum():
+            return batch
+        try:
+            data = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(int(sizes.sum())))
+        except RuntimeError:  # /dev/shm is small, as in a default container
+            return batch
+        np.concatenate([np.frombuffer(view, np.uint8) for view in views], out=data.numpy())
+        return replaced(batch, place, Packed(data, sizes))
+
+
+def is_list_of_samples(batch: Any) -> bool:
+    """Whether `batch` was not collated, and is a list of one dict per sample."""
+    return isinstance(batch, list) and bool(batch) and all(isinstance(item, Mapping) for item in batch)
+
+
+def is_bare(batch: Any) -> bool:
+    """Whether `batch` is just a list of encoded images."""
+    return isinstance(batch, list | tuple) and all(as_bytes(item) is not None for item in batch)
+
+
+def _holds_images(value: Any) -> bool:
+    if isinstance(value, Packed):
+        return True
+    return isinstance(value, list | tuple | np.ndarray) and len(value) > 0 and as_bytes(value[0]) is not None
+
+
+def find(batch: Any, field: Field) -> Field:
+    """Where in a collated batch the images are. In a tuple, a name stands for the first list of bytes."""
+    if isinstance(batch, Mapping):
+        if field not in batch:
+            raise UsageError(f"the batch has no field {field!r}; it has {', '.join(map(repr, batch))}")
+        return field
+    if not isinstance(batch, list | tuple):
+        raise UsageError(f"a batch must be a dict, a tuple or a list, not a {type(batch).__name__}")
+    if isinstance(field, int):
+        if not -len(batch) <= field < len(batch):
+            raise UsageError(f"the batch has no field {field}; it has {len(batch)} fields")
+        return field
+    if field in getattr(batch, "_fields", ()):
+        return int(batch._fields.index(field))  # type: ignore[union-attr]
+    for place, value in enumerate(batch):
+        if _holds_images(value):
+            return place
+    raise UsageError("no field of the batch holds encoded images; the workers must yield bytes, not pixels")
+
+
+def _like(original: Any, values: list[Any]) -> Any:
+    if isinstance(original, Mapping):
+        rebuilt = copy.copy(original) if isinstance(original, dict) else {}
+        rebuilt.update(zip(original, values, strict=True))
+        return rebuilt
+    return original._make(values) if hasattr(original, "_make") else type(original)(values)
+
+
+def replaced(batch: Any, place: Field, value: Any, others: Callable[[Any], Any] = lambda value: value) -> Any:
+    """A batch of the same type with `value` at `place`, and `others` applied to the rest."""
+    items = batch.items() if isinstance(batch, Mapping) else enumerate(batch)
+    place = place if isinstance(batch, Mapping) else int(place) % len(batch)
+    return _like(batch, [value if name == place else others(old) for name, old in items])
+
+
+def only_rows(value: Any, rows: Ints, count: int, *, transposed: bool) -> Any:
+    """A field of `count` samples, cut down to `rows`.
+
+    `transposed` says that torch's default collation made it, which turns each sample's list into a list
+    of whole columns. That list can be `count` long by chance.
+    """
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return value[rows] if value.ndim and len(value) == count else value
+    if not isinstance(value, Mapping | list | tuple):
+        return value
+    parts = list(value.values() if isinstance(value, Mapping) else value)
+    is_columns = transposed and all(isinstance(part, torch.Tensor | Mapping | list | tuple) for part in parts)
+    if isinstance(value, Mapping) or is_columns or len(parts) != count or hasattr(value, "_make"):
+        return _like(value, [only_rows(part, rows, count, transposed=transposed) for part in parts])
+    return _like(value, [parts[row] for row in rows.tolist()])

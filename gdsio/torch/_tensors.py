@@ -1,0 +1,77 @@
+"""Arrays as tensors, with no copy, and this process's place in torch.distributed."""
+
+import dataclasses
+import logging
+import os
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from gdsio.errors import UnavailableError, UsageError
+from gdsio.loading.epochs import Seat
+from gdsio.loading.settings import PictureSettings
+from gdsio.options import check, switch
+from gdsio.pipeline.choice import gpu_wish
+
+_log = logging.getLogger("gdsio")
+
+
+@dataclass(frozen=True)
+class Tensors:
+    """Channels-last is HWC in memory, seen as CHW."""
+
+    settings: PictureSettings
+    channels_last: bool
+
+    @classmethod
+    def of(cls, settings: PictureSettings, channels_last: bool) -> Self:
+        if check("channels_last", switch, channels_last):
+            if settings.form.layout != "chw":
+                raise UsageError("channels_last is a memory format of NCHW tensors; leave layout out")
+            settings = dataclasses.replace(settings, form=dataclasses.replace(settings.form, layout="hwc"))
+        hardware = settings.hardware
+        if not torch.backends.cuda.is_built():
+            if wish := gpu_wish(hardware):
+                raise UnavailableError(f"{wish} needs a PyTorch that is built with CUDA")
+            if hardware.device == "auto":
+                _log.warning("running on the CPU: this PyTorch is built without CUDA")
+            settings = dataclasses.replace(settings, hardware=dataclasses.replace(hardware, device="cpu"))
+        return cls(settings, channels_last)
+
+    def pictures(self, images: Any) -> Any:
+        if isinstance(images, list):
+            return list(map(self.pictures, images))
+        tensor = as_tensor(images)
+        if self.settings.form.dtype == "bfloat16":
+            tensor = tensor.view(torch.bfloat16)
+        return tensor.movedim(-1, -3) if self.channels_last else tensor
+
+
+def as_tensor(array: Any) -> Any:
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
+
+
+def is_distributed() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
+def current_seat(
+    rank: int | None = None, world_size: int | None = None, last_batch: str | None = None
+) -> Seat:
+    """Asked at each use, since Lightning sets up its processes after the loader is made."""
+    distributed = is_distributed()
+    if world_size is None:
+        world_size = torch.distributed.get_world_size() if distributed else 1
+    if rank is None:
+        rank = torch.distributed.get_rank() if distributed and world_size > 1 else 0
+    gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+    if distributed and not gpu:
+        gpu = _number("LOCAL_RANK", 0) % max(torch.cuda.device_count(), 1)
+    neighbours = _number("LOCAL_WORLD_SIZE", 1) if distributed else 1
+    return Seat(rank, world_size, last_batch or ("pad" if world_size > 1 else "keep"), gpu, neighbours)
+
+
+def _number(variable: str, default: int) -> int:
+    return int(text) if (text := os.environ.get(variable, "")).isdecimal() else default

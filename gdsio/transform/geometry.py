@@ -1,0 +1,122 @@
+"""Where every output pixel comes from, worked out for a whole batch at once and shared by all back ends."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gdsio.columns import Ints, Mask, Records
+from gdsio.errors import UsageError
+from gdsio.options import MAX_SIDE, Augmentation, Pixels
+from gdsio.transform.chance import Tickets, uniform
+
+# Each pair is (x, y). A window of the upright picture is resized, and the output is a frame laid over that.
+GEOMETRY = np.dtype(
+    [
+        ("window_start", "i8", 2),
+        ("window", "i8", 2),
+        ("resized", "i8", 2),
+        ("frame_start", "i8", 2),  # negative where the frame is padded
+        ("frame", "i8", 2),
+        ("flip", "?"),
+    ]
+)
+_CROP_ATTEMPTS = 10
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that turns a decoded picture into the wanted one."""
+
+    pixels: Pixels = field(default_factory=Pixels)
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    max_side: int = MAX_SIDE["png"]  # what the output format can hold
+
+    def __post_init__(self) -> None:
+        box = self.pixels.resize
+        if self.augmentation.random_crop and (box is None or self.pixels.no_upscale):
+            raise UsageError("random_crop needs resize, and cannot go with no_upscale")
+        if box and (max(box) > self.max_side or box[0] * box[1] > self.pixels.max_pixels):
+            raise UsageError(f"resize {box[0]}x{box[1]} is past {self.limits}")
+
+    @property
+    def limits(self) -> str:
+        sides = (
+            f" or the {self.max_side} a side that the format holds" if self.max_side < MAX_SIDE["png"] else ""
+        )
+        return f"max_pixels ({self.pixels.max_pixels}){sides}"
+
+    @property
+    def fixed_size(self) -> tuple[int, int] | None:
+        """The (width, height) of every output, if they are all alike."""
+        fit, no_upscale = self.pixels.fit, self.pixels.no_upscale
+        alike = (
+            self.augmentation.random_crop or fit in ("crop", "pad") or (fit == "stretch" and not no_upscale)
+        )
+        return self.pixels.resize if alike else None
+
+    def plan(self, sizes: Ints, tickets: Tickets) -> Records:
+        """The geometry for upright pictures of these (width, height)."""
+        geometry = unchanged(sizes)
+        if self.augmentation.flip:
+            geometry["flip"] = uniform(tickets, 1, "flip")[:, 0] < self.augmentation.flip
+        if self.pixels.resize is None:
+            return geometry
+        box = np.array(self.pixels.resize)
+        if self.augmentation.random_crop:
+            geometry["window_start"], geometry["window"] = _random_window(sizes, tickets, self.augmentation)
+            geometry["resized"] = geometry["frame"] = box
+            return geometry
+        geometry["resized"] = geometry["frame"] = resized = _fit(sizes, box, self.pixels)
+        if self.pixels.fit in ("crop", "pad"):
+            geometry["frame"] = box
+            geometry["frame_start"] = np.where(resized >= box, (resized - box) // 2, -((box - resized) // 2))
+        return geometry
+
+    def too_large(self, geometry: Records) -> Mask:
+        """Pictures that resizing would blow up past the limits, such as a thin strip made to cover a box."""
+        tallest = np.maximum(geometry["resized"][:, 1], geometry["window"][:, 1])
+        area = geometry["resized"][:, 0] * tallest.astype(np.float64)
+        return np.asarray((area > self.pixels.max_pixels) | (geometry["frame"].max(axis=1) > self.max_side))
+
+    def explain_too_large(self, geometry: np.void) -> str:
+        before, after = ("{}x{}".format(*geometry[name]) for name in ("window", "resized"))
+        change = "" if before == after else f" resized to {after}"
+        return f"too large: {before}{change} is past {self.limits}"
+
+
+def unchanged(sizes: Ints) -> Records:
+    geometry = np.zeros(len(sizes), GEOMETRY)
+    geometry["window"] = geometry["resized"] = geometry["frame"] = sizes
+    return geometry
+
+
+def _fit(sizes: Ints, box: Ints, pixels: Pixels) -> Ints:
+    if pixels.fit == "stretch":
+        return np.minimum(sizes, box) if pixels.no_upscale else np.broadcast_to(box, sizes.shape)
+    width_needs_more = box[0] * sizes[:, 1] >= box[1] * sizes[:, 0]
+    ruling_axis = np.where(width_needs_more == (pixels.fit in ("cover", "crop")), 0, 1)[:, None]
+    wanted, present = box[ruling_axis], np.take_along_axis(sizes, ruling_axis, axis=1)
+    if pixels.no_upscale:
+        wanted = np.minimum(wanted, present)
+    halves_up: Ints = (2 * sizes * wanted + present) // (2 * present)
+    return np.maximum(halves_up, 1)
+
+
+def _random_window(sizes: Ints, tickets: Tickets, wish: Augmentation) -> tuple[Ints, Ints]:
+    """The distribution of torchvision's RandomResizedCrop: ten tries, then the largest central crop."""
+
+    def between(low: float, high: float, purpose: str) -> NDArray[np.float64]:
+        return low + (high - low) * uniform(tickets, _CROP_ATTEMPTS, purpose)
+
+    area = sizes.prod(axis=1, keepdims=True) * between(*wish.scale, "area")
+    ratio = np.exp(between(np.log(wish.ratio[0]), np.log(wish.ratio[1]), "ratio"))
+    tries = np.rint(np.sqrt(np.stack([area * ratio, area / ratio], axis=2))).astype(np.int64)
+    fits = ((tries > 0) & (tries <= sizes[:, None])).all(axis=2)
+    drawn = tries[np.arange(len(sizes)), fits.argmax(axis=1)]
+    drawn_start = (uniform(tickets, 2, "place") * (sizes - drawn + 1)).astype(np.int64)
+
+    widest = np.rint(sizes[:, ::-1] * (wish.ratio[1], 1 / wish.ratio[0])).astype(np.int64)
+    central = np.clip(widest, 1, sizes)
+    found = fits.any(axis=1, keepdims=True)
+    return np.where(found, drawn_start, (sizes - central) // 2), np.where(found, drawn, central)

@@ -1,0 +1,103 @@
+"""The transform on a GPU: builds the tables that resample.cu works from."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gdsio.columns import Array, Ints, Records, bounds_of, expand_ranges
+from gdsio.cuda.kernels import Kernels
+from gdsio.cuda.stream import Stream, address
+from gdsio.options import ArrayFormat, Pixels
+from gdsio.transform.pictures import Pictures
+from gdsio.transform.values import level_table
+
+_KERNELS = Kernels(__file__, "resample.cu")
+_RESIZE = _KERNELS.struct("Resize")
+_FILTERS = ("bilinear", "bicubic", "lanczos")  # their supports are 1, 2 and 3
+_THREADS, _ROWS_PER_THREAD, _PIXELS_PER_THREAD = 256, 8, 4
+MOST_PIXELS = 2**31 - 1  # the kernels count a picture's pixels in 32 bits
+
+# An upright picture anywhere in GPU memory: its top left, and the bytes to the next column, row and channel.
+VIEW = np.dtype([("address", "i8"), ("steps", "i8", 2), ("channel_step", "i8")])
+_MIRRORS = np.array([(0, 0), (0, 0), (1, 0), (1, 1), (0, 1), (0, 0), (0, 1), (1, 1), (1, 0)], bool)
+
+
+def upright_sizes(widths: Ints, heights: Ints, orientations: Ints) -> Ints:
+    sizes = np.stack([widths, heights], axis=1).astype(np.int64)
+    return np.where(orientations[:, None] >= 5, sizes[:, ::-1], sizes)
+
+
+def upright_views(pictures: Pictures, orientations: Ints) -> Records:
+    """EXIF orientation costs no pass of its own: it only changes how the stored picture is walked."""
+    steps = np.stack([np.full(len(pictures), 3), pictures.pitches], axis=1).astype(np.int64)
+    last = np.stack([pictures.widths, pictures.heights], axis=1) - 1
+    mirrored = _MIRRORS[orientations]
+    views = np.empty(len(pictures), VIEW)
+    views["address"] = pictures.addresses + (mirrored * last * steps).sum(axis=1)
+    steps = np.where(mirrored, -steps, steps)
+    views["steps"] = np.where(orientations[:, None] >= 5, steps[:, ::-1], steps)
+    views["channel_step"] = 1
+    return views
+
+
+def views_of(stacks: Sequence[Array]) -> tuple[Records, Ints]:
+    """The views and sizes of the pictures in (N, H, W, 3) GPU arrays with any strides."""
+    layouts = np.array([(address(stack), *stack.shape[:3], *stack.strides) for stack in stacks], np.int64)
+    counts = layouts[:, 1]
+    start, _, height, width, picture_step, y_step, x_step, channel_step = np.repeat(layouts, counts, axis=0).T
+    views = np.empty(len(start), VIEW)
+    views["address"] = start + expand_ranges(np.zeros_like(counts), counts) * picture_step
+    views["steps"], views["channel_step"] = np.stack([x_step, y_step], axis=1), channel_step
+    return views, np.stack([width, height], axis=1)
+
+
+def working_bytes(geometry: Records) -> Ints:
+    return np.asarray(4 * geometry["window"][:, 1] * np.minimum(geometry["resized"], geometry["frame"])[:, 0])
+
+
+def transform(
+    stream: Stream, views: Records, geometry: Records, targets: Ints, pixels: Pixels, form: ArrayFormat
+) -> None:
+    """Queue the work that writes each picture, tightly packed, at its address in `targets`."""
+    filter_ = _FILTERS.index(pixels.filter)
+    first = np.maximum(geometry["frame_start"], 0)
+    count = np.minimum(geometry["resized"], geometry["frame"])
+    scale = geometry["window"] / geometry["resized"]
+    reach = np.ceil((filter_ + 1) * np.maximum(scale, 1)).astype(np.int64)
+    first_row = np.maximum((first * scale).astype(np.int64) - reach - 1, 0)[:, 1]
+    end_row = np.minimum(((first + count) * scale).astype(np.int64) + reach + 2, geometry["window"])[:, 1]
+
+    table_bounds = bounds_of(((2 * reach + 3) * count).ravel())
+    row_bounds = bounds_of((end_row - first_row) * count[:, 0])
+    tables, rows = stream.empty(table_bounds[-1], np.int32), stream.empty(row_bounds[-1], np.uint32)
+
+    jobs = np.empty(len(views), _RESIZE)
+    jobs["source"] = views["address"] + (geometry["window_start"] * views["steps"]).sum(axis=1)
+    jobs["x_step"], jobs["y_step"] = views["steps"].T
+    jobs["channel_step"] = views["channel_step"]
+    for index, axis in enumerate((jobs["across"], jobs["down"])):
+        axis["table"] = address(tables) + 4 * table_bounds[index:-1:2]
+        axis["source_size"], axis["resized_size"] = (
+            geometry["window"][:, index],
+            geometry["resized"][:, index],
+        )
+        axis["first"], axis["count"] = first[:, index], count[:, index]
+    jobs["rows"] = address(rows) + 4 * row_bounds[:-1]
+    jobs["first_row"], jobs["row_count"] = first_row, end_row - first_row
+    jobs["target"], jobs["flip"] = targets, geometry["flip"]
+    jobs["width"], jobs["height"] = geometry["frame"].T
+    jobs["left"], jobs["top"] = np.maximum(-geometry["frame_start"], 0).T
+
+    on_gpu = stream.upload(jobs)
+    stream.launch(_KERNELS["make_weights"], (len(jobs), 2), _THREADS, on_gpu, filter_)
+    tiles = _tiles(-(-(end_row - first_row) // _ROWS_PER_THREAD) * count[:, 0], _THREADS)
+    stream.launch(_KERNELS["resize_across"], tiles[-1], _THREADS, on_gpu, tiles, len(jobs))
+    tiles = _tiles(geometry["frame"].prod(axis=1), _THREADS * _PIXELS_PER_THREAD)
+    table = level_table(form)
+    levels = table.view(f"u{table.itemsize}").astype(np.uint32)
+    values = (int.from_bytes(pixels.background, "little"), levels, table.itemsize, form.layout == "chw")
+    stream.launch(_KERNELS["resize_down"], tiles[-1], _THREADS, on_gpu, tiles, len(jobs), *values)
+
+
+def _tiles(items: Ints, per_tile: int) -> Ints:
+    return bounds_of(-(-items // per_tile))
