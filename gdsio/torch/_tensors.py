@@ -50,7 +50,10 @@ class Tensors:
 
 
 def as_tensor(array: Any) -> Any:
-    return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
+    if isinstance(array, np.ndarray):
+        return torch.from_numpy(array)
+    # The pixels are finished, so no stream has to wait, and it does not matter which GPU is current.
+    return torch.from_dlpack(array.__dlpack__(stream=-1))
 
 
 def is_distributed() -> bool:

@@ -1,0 +1,203 @@
+"""What only real hardware can show: no copies, no races and no leaks.
+
+The memory tests read the whole GPU's use, so nothing else may run on it meanwhile.
+"""
+
+import gc
+
+import numpy as np
+import psutil
+import pytest
+
+import gdsio
+from tests.loading.sets import MEAN, STD, in_fork, jpeg, running
+from tests.outputs import pixels, read_shards, write_tar
+from tests.pictures import encoded, photo
+
+pytestmark = pytest.mark.gpu
+COUNT, BATCH = 512, 32
+TRAINING = {"resize": 224, "random_crop": True, "flip": 0.5, "mean": MEAN, "std": STD}
+SLOW_CYCLES = 30_000_000  # far longer than a batch takes to decode
+MIB = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def files():
+    return [encoded(photo(160 + number, 120, number)) for number in range(32)] * (COUNT // 32)
+
+
+@pytest.fixture(scope="module")
+def shard(tmp_path_factory, files):
+    members = {}
+    for number, data in enumerate(files):
+        members |= {f"{number}.jpg": data, f"{number}.cls": b"%d" % number}
+    return write_tar(tmp_path_factory.mktemp("gpu") / "shard.tar", members)
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+def used_gpu_memory(cupy):
+    cupy.cuda.runtime.deviceSynchronize()
+    free, total = cupy.cuda.runtime.memGetInfo()
+    return total - free
+
+
+def first_batch(shard, **options):
+    with gdsio.Reader(shard, BATCH, prefetch=0, **options) as reader:
+        return next(iter(reader))
+
+
+def test_torch_and_jax_take_a_batch_with_no_copy(shard, torch, cupy, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    batch = first_batch(shard, device="cuda", codec="resident", **TRAINING)
+    assert isinstance(batch.images, cupy.ndarray)
+    address, expected = batch.images.data.ptr, batch.images.get()
+    tensor, array = torch.from_dlpack(batch.images), jax.numpy.from_dlpack(batch.images)
+    del batch
+    assert tensor.is_cuda
+    assert tensor.data_ptr() == array.unsafe_buffer_pointer() == address
+    assert np.array_equal(tensor.cpu().numpy(), expected)
+    assert np.array_equal(np.asarray(array), expected)
+
+
+def test_loader_works_on_a_gpu_that_is_not_the_current_one(shard, torch):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    results = []
+    for device in ("cuda:0", "cuda:1"):
+        with gdsio.torch.Loader(shard, BATCH, device=device, **TRAINING) as loader:
+            images, labels = next(iter(loader))
+        assert images.device == labels.device == torch.device(device)
+        assert torch.cuda.current_device() == 0
+        results.append(images.cpu())
+    assert torch.equal(*results)
+
+
+def consume(torch, pairs, *, slowly):
+    """Copy each batch on a stream of our own. If `slowly`, drop it long before its copy runs."""
+    stream, addresses, dropped_early = torch.cuda.Stream(), set(), False
+    all_images = torch.zeros(COUNT // BATCH, BATCH, 3, 224, 224, device="cuda")
+    all_labels = torch.zeros(COUNT // BATCH, BATCH, dtype=torch.int64, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        for step in range(len(all_images)):
+            images, labels = next(pairs)
+            labels = labels if labels.is_cuda else labels.pin_memory()
+            if slowly:
+                torch.cuda._sleep(SLOW_CYCLES)
+            all_images[step].copy_(images)
+            all_labels[step].copy_(labels, non_blocking=True)
+            addresses.add(images.data_ptr())
+            if not slowly:
+                torch.cuda.synchronize()
+            del images, labels
+            dropped_early |= not stream.query()
+    assert next(pairs, None) is None
+    torch.cuda.synchronize()
+    assert dropped_early or not slowly
+    assert len(addresses) < len(all_images), "no memory was reused, so nothing could race"
+    return all_images, all_labels
+
+
+@pytest.mark.parametrize("way", ["Loader", "decoded"])
+def test_a_slow_consumer_on_its_own_stream_equals_a_synchronised_one(shard, files, torch, gpu_backend, way):
+    options = TRAINING | gpu_backend | {"prefetch": 2}
+    if way == "Loader":
+        loader = gdsio.torch.Loader(shard, BATCH, shuffle=True, **options)
+    else:
+        samples = [(data, number) for number, data in enumerate(files)]
+        loader = gdsio.torch.decoded(torch.utils.data.DataLoader(samples, BATCH), 0, **options)
+    expected_images, expected_labels = consume(torch, iter(loader), slowly=False)
+    loader.set_epoch(0)
+    images, labels = consume(torch, iter(loader), slowly=True)
+    loader.close()
+    assert sorted(labels.flatten().tolist()) == list(range(COUNT))
+    assert torch.equal(labels, expected_labels)
+    assert torch.equal(images, expected_images)
+
+
+@pytest.mark.parametrize("memory", ["host", "gpu"])
+def test_undecoded_bytes_outlast_a_slow_copy(shard, files, torch, memory):
+    stream, copies = torch.cuda.Stream(), torch.zeros(COUNT // BATCH, 1000, dtype=torch.uint8, device="cuda")
+    torch.cuda.synchronize()
+    reader = gdsio.Reader(
+        shard, BATCH - 1, decode=False, memory=memory, device="cuda", last_batch="drop", prefetch=2
+    )
+    with reader, torch.cuda.stream(stream):
+        for step, batch in enumerate(reader):
+            head = torch.from_dlpack(batch.images[0])[:1000]
+            assert head.is_cuda if memory == "gpu" else head.is_pinned()
+            torch.cuda._sleep(SLOW_CYCLES)
+            copies[step].copy_(head, non_blocking=True)
+            del head, batch
+    torch.cuda.synchronize()
+    expected = [files[step * (BATCH - 1)][:1000] for step in range(len(copies))]
+    assert [row.tobytes() for row in copies.cpu().numpy()] == expected
+
+
+def test_memory_is_flat_over_twenty_epochs(shard, cupy, gpu_backend):
+    gc.collect()
+    on_gpu, on_host = [], []
+    with gdsio.Reader(shard, BATCH, shuffle=True, prefetch=8, **TRAINING, **gpu_backend) as reader:
+        for _ in range(20):
+            assert sum(map(len, reader)) == COUNT
+            on_gpu.append(used_gpu_memory(cupy) // MIB)
+            on_host.append(psutil.Process().memory_info().rss // MIB)
+    # An epoch's batches are 294 MiB, and its decoded pictures 30 MiB.
+    assert max(on_gpu[10:]) <= max(on_gpu[:10]) + 96, on_gpu
+    assert max(on_host[10:]) <= max(on_host[:10]) + 32, on_host
+
+
+def test_leaving_early_frees_gpu_memory(shard, cupy, gpu_backend):
+    reader = gdsio.Reader(shard, BATCH, prefetch=8, **TRAINING, **gpu_backend)
+    next(iter(reader))  # kernels and libraries are loaded once, and stay
+    gc.collect()
+    before, threads = used_gpu_memory(cupy), running()
+    for _ in reader:
+        during = used_gpu_memory(cupy)
+        break
+    del _
+    assert during > before + 128 * MIB
+    assert used_gpu_memory(cupy) <= before + 32 * MIB
+    assert running() <= threads
+
+
+@pytest.mark.parametrize("kind", ["torch", "cupy"])
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_writer_waits_for_the_stream_that_makes_the_pixels(tmp_path, torch, cupy, kind, device):
+    expected = np.stack([np.asarray(photo(64, 48, seed)) for seed in range(4)])
+    finished = torch.from_numpy(expected).cuda()
+    images, stream = torch.zeros_like(finished), torch.cuda.Stream()
+    given = images if kind == "torch" else cupy.from_dlpack(images)
+    with gdsio.Writer(tmp_path, format="png", device=device, workers=1) as writer:
+        writer.write(["first"], given[:1])  # starting up would take longer than the producer
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(10 * SLOW_CYCLES)
+            images.copy_(finished)
+        writer.write(list("abcd"), given)
+        images.zero_()
+    samples = read_shards(tmp_path)
+    assert np.array_equal([pixels(samples[key]["png"]) for key in "abcd"], expected)
+
+
+def test_a_forked_child_is_told_why_it_has_no_gpu(cupy):
+    with gdsio.Decoder(device="cuda", codec="resident") as decoder:
+        expected = decoder([jpeg(0)]).images[0].get()
+        errors = [
+            in_fork(lambda: len(decoder([jpeg(0)]))),
+            in_fork(lambda: len(gdsio.Decoder(device="cuda")([jpeg(0)]))),
+        ]
+        assert np.array_equal(decoder([jpeg(0)]).images[0].get(), expected)
+    for error in errors:
+        assert isinstance(error, gdsio.UnavailableError)
+        assert all(word in str(error) for word in ("forked", "gdsio.torch.decoded", "spawn"))
