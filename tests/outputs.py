@@ -39,7 +39,7 @@ def environment(**variables):
 
 
 def command(*arguments, **options):
-    """The command line for `gdsio ARGUMENTS --OPTIONS`, on the emulator if it asks for a GPU that is not here."""
+    """`gdsio ARGUMENTS --OPTIONS`, on the emulator if it asks for a GPU that is not here."""
     program = "tests.emulator" if options.get("device") == "cuda" and not HAS_GPU else "gdsio"
     flags = [
         f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")

@@ -1,0 +1,88 @@
+"""The benchmark's datasets, built from a folder of photos."""
+
+import io
+import itertools
+import os
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from gdsio.parallel import usable_cores
+
+PER_TAR, CLASSES = 5000, 100
+
+
+def load_photos(folder):
+    paths = sorted(path for path in Path(folder).rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
+    if not paths:
+        raise SystemExit(f"no JPEG photos in {folder}")
+    return [path.read_bytes() for path in paths[:PER_TAR]]
+
+
+def camera_photos(photos, count=16):
+    """12-megapixel 4:2:0 JPEGs of about 4 MB: mosaics, so that they have real detail at full size."""
+
+    def mosaic(seed):
+        sheet = Image.new("RGB", (4000, 3000))
+        for y, x in np.ndindex(8, 8):
+            tile = Image.open(io.BytesIO(photos[(seed * 13 + y * 8 + x) % len(photos)]))
+            sheet.paste(tile.convert("RGB").resize((500, 375)), (x * 500, y * 375))
+        sheet.save(file := io.BytesIO(), "JPEG", quality=90)
+        return file.getvalue()
+
+    return _in_parallel(mosaic, range(count))
+
+
+def _in_parallel(function, items):
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return list(pool.map(function, items))
+
+
+def make_tars(folder, files, count, per_tar=PER_TAR):
+    """Labelled shards of `count` samples that go round `files`. Every repeat has bytes of its own."""
+    folder.mkdir()
+
+    def member(name, data):
+        info = tarfile.TarInfo(name)
+        info.size = len(data)
+        return info.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % 512)
+
+    def write(start):
+        with open(folder / f"{start // per_tar:05}.tar", "wb", 8 << 20) as tar:
+            for number in range(start, min(start + per_tar, count)):
+                tar.writelines(member(f"{number:08}.jpg", files[number % len(files)]))
+                tar.writelines(member(f"{number:08}.cls", b"%d" % (number % CLASSES)))
+            tar.write(bytes(1024))
+
+    _in_parallel(write, range(0, count, per_tar))
+
+
+def link_tars(folder, source, times):
+    """A longer job over the same pages of memory."""
+    folder.mkdir()
+    for repeat, tar in itertools.product(range(times), sorted(source.iterdir())):
+        os.link(tar, folder / f"{repeat:03}-{tar.name}")
+
+
+def make_folder(folder, files, count):
+    def write(label):
+        (folder / f"{label:03}").mkdir(parents=True)
+        for number in range(label * count // CLASSES, (label + 1) * count // CLASSES):
+            (folder / f"{label:03}" / f"{number:08}.jpg").write_bytes(files[number % len(files)])
+
+    _in_parallel(write, range(CLASSES))
+
+
+def members_of(folder):
+    """(tar, offset, size) of every picture, so that the peers pay nothing for listing."""
+    for path in sorted(Path(folder).iterdir()):
+        with open(path, "rb", 0) as tar:
+            offset = 0
+            while any(header := os.pread(tar.fileno(), 136, offset)):
+                size = int(header[124:135], 8)
+                if b".jpg" in header:
+                    yield str(path), offset + 512, size
+                offset += 512 + -(-size // 512) * 512

@@ -1,0 +1,114 @@
+"""gdsio beside its peers, in one run: `python -m tests.benchmarks.run --photos FOLDER [CASE_PATTERN ...]`.
+
+It needs a GPU, PyTorch, torchvision and OpenCV, and about 100 GB in `--work` at the full size.
+"""
+
+import argparse
+import fnmatch
+import functools
+import io
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+
+from gdsio.cuda import driver
+from gdsio.parallel import usable_cores
+from tests.benchmarks import inputs, targets
+from tests.benchmarks.measuring import run_case
+from tests.data import ROOT
+
+CODECS = ("nvimgcodec", "resident")
+
+
+class Datasets:
+    """Each is built when a case first asks for it."""
+
+    def __init__(self, work, photos, images):
+        self._work, self._photos, self._images = work, photos, images
+
+    @functools.cache  # noqa: B019
+    def get(self, name):
+        folder, photos, images = self._work / name, self._photos, self._images
+        match name.split("-x"):
+            case [base, times]:
+                inputs.link_tars(folder, self.get(base), int(times))
+            case ["tars"]:
+                inputs.make_tars(folder, photos, images)
+            case ["loose"]:
+                inputs.make_folder(folder, photos, images)
+            case ["camera"]:
+                inputs.make_tars(folder, inputs.camera_photos(photos), images // 100, 100)
+            case ["mixed"]:
+                large = Image.open(io.BytesIO(inputs.camera_photos(photos, 1)[0])).resize((8660, 5774))
+                large.save(file := io.BytesIO(), "JPEG", quality=90)
+                inputs.make_tars(folder, [*(photos * 999)[:999], file.getvalue()], images // 5)
+        return folder
+
+
+def cases(peer_images, seconds):
+    """Each case's function, dataset and arguments."""
+    gdsio, pool, peer = "jobs.with_gdsio", "jobs.with_pool", {"limit": peer_images}
+    small, large = {"side": 256}, {"side": 1600}
+    yield "codec/photo", "parts.codecs", "tars", {"count": 1000, "pixels": {"resize": 256}}
+    yield "codec/camera", "parts.codecs", "camera", {"count": 32, "pixels": {"resize": 1600, "fit": "crop"}}
+    yield "storage/kvikio", "parts.storage", "tars", {}
+    yield "photo/pillow", pool, "tars", small | peer | {"library": "pillow"}
+    yield "photo/opencv", pool, "tars", small | peer | {"library": "opencv"}
+    yield "photo/torchvision", "jobs.with_torchvision", "tars", small | peer
+    yield "photo/cpu", gdsio, "tars", small | peer | {"device": "cpu"}
+    yield "camera/pillow", pool, "camera", large | {"library": "pillow", "limit": 600}
+    for codec in CODECS:
+        gpu = {"device": "cuda", "codec": codec}
+        yield f"photo/{codec}", gdsio, "tars", small | gpu
+        yield f"photo/{codec} loose", gdsio, "loose", small | gpu
+        yield f"camera/{codec}", gdsio, "camera-x4" if codec == "nvimgcodec" else "camera-x12", large | gpu
+        yield f"memory/{codec}", gdsio, "mixed", small | gpu
+        yield f"memory/{codec} 10x", gdsio, "mixed-x10", small | gpu
+    resident = small | {"device": "cuda", "codec": "resident"}
+    yield "photo/resident long", gdsio, "tars-x14", resident
+    yield "photo/resident on 4 cores", gdsio, "tars-x2", resident | {"cores": 4}
+    for group, job in (("loader", "crop"), ("stretch", "stretch")):
+        timed = {"job": job, "seconds": seconds}
+        yield f"{group}/dataloader", "loaders.with_dataloader", "loose", timed
+        yield from (
+            (f"{group}/{codec}", "loaders.with_loader", "tars", timed | {"codec": codec}) for codec in CODECS
+        )
+    for codec in CODECS:
+        timed = {"job": "crop", "seconds": seconds, "codec": codec}
+        yield f"loader/{codec} loose", "loaders.with_loader", "loose", timed
+        yield f"loader/decoded {codec}", "loaders.with_decoded", "loose", timed
+    yield "training/resnet50", "loaders.resnet_step", "tars", {"steps": 60}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="cases to run, such as 'photo/*'")
+    parser.add_argument("--photos", default=ROOT / "photos", help="a folder of JPEG photos")
+    parser.add_argument("--work", default="/dev/shm", help="where inputs and outputs go")
+    parser.add_argument("--images", type=int, default=100_000)
+    parser.add_argument("--peer-images", type=int, help="stop the CPU cases and torchvision early")
+    parser.add_argument("--seconds", type=float, default=5, help="of each loader case")
+    parser.add_argument("--out", type=Path, default=Path("results.json"))
+    given = parser.parse_args()
+
+    results = {"machine": {"gpus": [card.name for card in driver.query().cards], "cores": usable_cores()}}
+    with tempfile.TemporaryDirectory(dir=given.work) as work:
+        datasets, dest = (
+            Datasets(Path(work), inputs.load_photos(given.photos), given.images),
+            Path(work, "out"),
+        )
+        for name, function, dataset, arguments in cases(given.peer_images, given.seconds):
+            if any(fnmatch.fnmatch(name, pattern) for pattern in given.patterns):
+                writes = {"dest": dest} if function.startswith(("jobs.", "parts.storage")) else {}
+                results[name] = run_case(function, source=datasets.get(dataset), **writes, **arguments)
+                shutil.rmtree(dest, ignore_errors=True)
+                print(name, json.dumps(results[name]), flush=True)
+                given.out.write_text(json.dumps(results, indent=1))
+    print(*targets.verdicts(results), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""What gdsio must show on a GPU host, as ratios of figures from one run."""
+
+# (figure, the figure that it is divided by or None, the least allowed). A figure is a case and its keys.
+AT_LEAST = [
+    ("photo/nvimgcodec", "photo/pillow", 3),
+    ("photo/nvimgcodec", "photo/opencv", 1),
+    ("photo/nvimgcodec", "photo/torchvision", 1),
+    ("photo/nvimgcodec loose", "photo/nvimgcodec", 0.8),
+    ("photo/cpu", "photo/pillow", 0.9),
+    ("photo/resident on 4 cores", "photo/pillow", 4.5),
+    ("photo/resident long", "photo/pillow", 18),
+    ("photo/resident long:steady_seconds", None, 10),
+    ("camera/nvimgcodec", "camera/pillow", 4),
+    ("camera/resident", "camera/nvimgcodec", 1),
+    ("codec/photo:rates:resident decode", None, 60_000),
+    ("codec/photo:rates:resident encode", None, 100_000),
+    ("codec/camera:rates:resident encode", "codec/camera:rates:nvimgcodec encode", 3),
+    ("loader/nvimgcodec", "loader/dataloader", 3),
+    ("loader/decoded nvimgcodec", "loader/dataloader", 2.5),
+    ("loader/resident", "loader/dataloader", 13),
+]
+AT_MOST = [
+    *(
+        (f"{job}/{codec}:host_gib", None, 4)
+        for job in ("photo", "camera")
+        for codec in ("nvimgcodec", "resident")
+    ),
+    *(
+        (f"{job}/{codec}:gpu_gib", None, 8)
+        for job in ("photo", "camera")
+        for codec in ("nvimgcodec", "resident")
+    ),
+    *(
+        (f"memory/{codec} 10x:{kind}", f"memory/{codec}:{kind}", 1.1)
+        for codec in ("nvimgcodec", "resident")
+        for kind in ("host_gib", "gpu_gib")
+    ),
+]
+
+
+def figure(results, name):
+    case, *keys = name.split(":")
+    value = results[case]
+    for key in keys or ["rate"]:
+        value = value[key]
+    return value
+
+
+def verdicts(results):
+    """A line for each target whose figures were measured."""
+    for targets, sign in ((AT_LEAST, 1), (AT_MOST, -1)):
+        for name, base, limit in targets:
+            try:
+                value = figure(results, name) / (figure(results, base) if base else 1)
+            except KeyError:
+                continue
+            verdict = "met   " if sign * value >= sign * limit else "MISSED"
+            ratio, bound = f"{name} / {base}" if base else name, "at least" if sign > 0 else "at most"
+            yield f"{verdict} {ratio} = {value:,.2f} ({bound} {limit:,})"
