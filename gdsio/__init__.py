@@ -11,6 +11,7 @@ from gdsio.text import printable
 
 if TYPE_CHECKING:
     from gdsio.doctor import Diagnosis, Finding, diagnose
+    from gdsio.inspection import Inspection, inspect
     from gdsio.job.convert import convert
     from gdsio.job.report import Report
     from gdsio.job.settings import read_config
@@ -27,6 +28,7 @@ __all__ = [
     "Diagnosis",
     "Finding",
     "GdsioError",
+    "Inspection",
     "MachineError",
     "Reader",
     "Reject",
@@ -36,6 +38,7 @@ __all__ = [
     "Writer",
     "convert",
     "diagnose",
+    "inspect",
     "printable",
     "read_config",
 ]
@@ -46,11 +49,13 @@ _HOMES = {
     "Decoder": "loading.decoder",
     "Diagnosis": "doctor",
     "Finding": "doctor",
+    "Inspection": "inspection",
     "Reader": "loading.reader",
     "Report": "job.report",
     "Writer": "job.writer",
     "convert": "job.convert",
     "diagnose": "doctor",
+    "inspect": "inspection",
     "read_config": "job.settings",
 }
 

@@ -13,6 +13,7 @@ import typer
 import gdsio
 from gdsio_cli.convert import convert
 from gdsio_cli.doctor import doctor
+from gdsio_cli.inspect import inspect
 from gdsio_cli.terminal import FAILED, WRONG_USAGE, say
 
 _NVIDIA_FLAGS = ("-f", "-D", "-x", "-I", "-d", "-w", "-s", "-i", "-T")
@@ -64,7 +65,7 @@ def _with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
-for _command in (convert, doctor):
+for _command in (convert, inspect, doctor):
     app.command()(_with_plain_errors(_command))
 
 

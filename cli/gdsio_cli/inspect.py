@@ -1,0 +1,175 @@
+"""The `inspect` command."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+import gdsio
+from gdsio_cli.terminal import BAD_INPUTS, counted, reporting
+
+_MOST_SHOWN = 10
+
+
+def inspect(
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE...", help="Folders, images, tars, globs, brace patterns or list files."
+        ),
+    ],
+    decode: Annotated[
+        bool, typer.Option("--decode", help="Decode every image, and list the bad files.")
+    ] = False,
+    write_index: Annotated[
+        bool, typer.Option("--write-index", help="Write missing or stale DALI and wids indexes beside tars.")
+    ] = False,
+    preview: Annotated[
+        str | None, typer.Option(metavar="SHEET.png", help="Draw a contact sheet with keys and labels.")
+    ] = None,
+    device: Annotated[
+        str, typer.Option(metavar="auto|cpu|cuda|cuda:N", help="Where --decode runs.", show_default=False)
+    ] = "auto",
+    codec: Annotated[
+        str,
+        typer.Option(
+            metavar="nvimgcodec|resident", help="The GPU codec. Default: nvimgcodec.", show_default=False
+        ),
+    ] = "auto",
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="CPU cores to use. Default: all that are allowed.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
+) -> None:
+    """Say what is in a dataset, and what would go wrong in training on it.
+
+    Without --decode it reads only the headers of up to 2,000 evenly spread images. Exit status: 0 no problems
+    found, 1 failed, 2 wrong usage, 3 problems found.
+
+    \b
+    Examples:
+      gdsio inspect imagenet/train --preview sheet.png
+      gdsio inspect 'train-{000..127}.tar' --decode
+      gdsio inspect laion-shards --write-index
+    """
+    with reporting("decoding", quiet=quiet) as progress:
+        found = gdsio.inspect(
+            sources,
+            decode=decode,
+            write_index=write_index,
+            preview=preview,
+            device=device,
+            codec=codec,
+            workers=workers,
+            progress=progress,
+        )
+    if as_json:
+        print(json.dumps(found.to_dict()))
+    else:
+        print(*map(gdsio.printable, render(found)), sep="\n")
+    raise typer.Exit(BAD_INPUTS if found.problems else 0)
+
+
+def render(found: "gdsio.Inspection") -> Iterator[str]:
+    shards = f" in {counted(found.shards, 'shard')}" if found.shards else ""
+    yield f"{counted(found.samples, 'sample')}{shards}, {_size(found.total_bytes)}"
+    if found.image_bytes:
+        yield from _rows(_contents(found, found.image_bytes))
+        yield _basis(found)
+        yield from _rows(_pictures(found))
+    if found.written:
+        yield f"Wrote {counted(len(found.written), 'file')}"
+        left_out = len(found.written) - _MOST_SHOWN
+        paths = [f"{left_out:,} others, and", *found.written[left_out:]] if left_out > 0 else found.written
+        yield from (f"  {path}" for path in paths)
+    yield from _problems(found)
+
+
+def _rows(rows: dict[str, str]) -> Iterator[str]:
+    return (f"  {name:<11} {text}" for name, text in rows.items() if text)
+
+
+def _contents(found: "gdsio.Inspection", image_bytes: dict[str, int]) -> dict[str, str]:
+    fields = [
+        name + (f" (missing in {found.samples - count:,})" if count < found.samples else "")
+        for name, count in found.fields.items()
+    ]
+    unlabelled = found.samples - sum(found.classes.values())
+    return {
+        "fields": _some(fields, _MOST_SHOWN),
+        "classes": _classes(found.classes),
+        "unlabelled": counted(unlabelled, "sample") if found.classes and unlabelled else "",
+        "image files": _range({name: _size(size) for name, size in image_bytes.items()}),
+        "ignored": f"{found.ignored:,} with no image" if found.ignored else "",
+    }
+
+
+def _classes(classes: dict[str, int]) -> str:
+    if len(classes) <= 4:
+        each = ", ".join(f"{name} ({count:,})" for name, count in classes.items())
+        return f"{len(classes)}: {each}" if classes else "none"
+    ranked = sorted(classes, key=classes.__getitem__)
+    least, most = classes[ranked[0]], classes[ranked[-1]]
+    if least == most:
+        return f"{len(classes):,}, with {counted(most, 'sample')} each"
+    return f'{len(classes):,}, from {counted(least, "sample")} in "{ranked[0]}" to {most:,} in "{ranked[-1]}"'
+
+
+def _basis(found: "gdsio.Inspection") -> str:
+    if found.sampled:
+        return f"Estimated from the headers of a sample of {found.examined:,} evenly spread images"
+    return "From the header of every image" if found.decoded_by is None else "From decoding every image"
+
+
+def _pictures(found: "gdsio.Inspection") -> dict[str, str]:
+    if not (found.width and found.height) or found.gpu_share is None:
+        return {"formats": "none could be read"}
+    total = sum(found.formats.values())
+    return {
+        "formats": ", ".join(f"{name} {_percent(count / total)}" for name, count in found.formats.items()),
+        "width": _range({name: str(pixels) for name, pixels in found.width.items()}),
+        "height": _range({name: str(pixels) for name, pixels in found.height.items()}),
+        "GPU share": _percent(found.gpu_share) + ("; the rest decode on the CPU" * (found.gpu_share < 1)),
+        "decoded by": ", ".join(f"{name} {count:,}" for name, count in (found.decoded_by or {}).items()),
+    }
+
+
+def _problems(found: "gdsio.Inspection") -> Iterator[str]:
+    by_kind: dict[str, list[str]] = {}
+    for problem in found.problems:
+        by_kind.setdefault(problem["kind"], []).append(f"{problem['source']}: {problem['detail']}")
+    if "unreadable files" in by_kind:
+        named = {(each["source"], each["detail"]) for each in found.problems if each["kind"] == "cut tar"}
+        bad = [str(reject) for reject in found.rejects if (reject.source, reject.reason) not in named]
+        by_kind["unreadable files"] = bad
+    for kind, lines in by_kind.items():
+        yield f"Problem: {kind}" + (f" ({len(lines):,})" if len(lines) > 1 else "")
+        lists_all = kind == "unreadable files" and found.decoded_by is not None
+        yield from (f"  {line}" for line in (lines if lists_all else lines[:_MOST_SHOWN]))
+        if len(lines) > _MOST_SHOWN and not lists_all:
+            yield f"  and {len(lines) - _MOST_SHOWN:,} more, which --json lists"
+    if not by_kind:
+        yield "No problems found"
+    if found.decoded_by is None and found.samples:
+        yield "Add --decode to check every image's pixels"
+
+
+def _some(items: list[str], most: int) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def _range(texts: dict[str, str]) -> str:
+    return texts["min"] if texts["min"] == texts["max"] else "{min} to {max}, median {median}".format(**texts)
+
+
+def _percent(share: float) -> str:
+    """Only none is 0%, and only all is 100%."""
+    return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
+
+
+def _size(count: int) -> str:
+    from rich import filesize
+
+    return filesize.decimal(count)

@@ -1,0 +1,117 @@
+"""A folder of shards, and the losses that the names in it give away."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from gdsio.inspection.result import Problem, problem
+from gdsio.sinks.indexes import WIDS_INDEX
+from gdsio.sources import Catalog
+from gdsio.sources.kinds import cause_of, has_tar_name, is_hidden
+
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,18})((?:-of-([0-9]{1,18}))?)(\.[a-z][a-z2.]*)", re.DOTALL)
+_COMPANION = re.compile(r"(.*)(?:\.idx|\.parquet|_stats\.json)", re.DOTALL)
+_IMG2DATASET_STATS = re.compile(r"([0-9]+)_stats\.json")
+
+
+class Series(NamedTuple):
+    """Names that differ only in a number of so many digits."""
+
+    start: str
+    digits: int
+    end: str
+    total: int | None  # from names like `train-003-of-128.tar`
+
+    @classmethod
+    def of(cls, name: str) -> tuple[Self, int] | None:
+        if not (match := _NUMBERED.fullmatch(name)):
+            return None
+        start, number, of, total, suffix = match.groups()
+        return cls(start, len(number), of + suffix, int(total) if total else None), int(number)
+
+    def name(self, number: int) -> str:
+        return f"{self.start}{number:0{self.digits}}{self.end}"
+
+
+@dataclass(frozen=True)
+class ShardFolder:
+    path: str
+    tars: list[str]  # the names of those that are being inspected
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        try:
+            return frozenset(os.listdir(self.path))
+        except OSError as error:
+            cause_of(error, self.path)
+            return frozenset()
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """Whether all its tars are being inspected. If not, the user did not ask about absent ones."""
+        return all(is_hidden(name) for name in self.names.difference(self.tars) if has_tar_name(name))
+
+    @property
+    def is_job(self) -> bool:
+        return os.path.isfile(os.path.join(self.path, ".gdsio/plan/job.json"))
+
+    @property
+    def may_skip_numbers(self) -> bool:
+        """A job writes no shard whose samples were all bad. A copy of its output may lack its record."""
+        return self.is_job or {WIDS_INDEX, "rejects.jsonl"} <= self.names
+
+    @cached_property
+    def is_img2dataset(self) -> bool:
+        return any(map(_IMG2DATASET_STATS.fullmatch, self.names)) or any(
+            (stem := name.removesuffix(".tar")).isdigit() and f"{stem}.parquet" in self.names
+            for name in self.tars
+        )
+
+    def unfinished(self) -> Iterator[Problem]:
+        """img2dataset writes a shard's statistics last."""
+        if any(map(_IMG2DATASET_STATS.fullmatch, self.names)):
+            for name in self.tars:
+                if (stem := name.removesuffix(".tar")).isdigit() and f"{stem}_stats.json" not in self.names:
+                    detail = f"img2dataset has not finished it: there is no {stem}_stats.json"
+                    yield problem("unfinished job", os.path.join(self.path, name), detail)
+
+    def gaps(self) -> Iterator[Problem]:
+        """Numbered shards that left a companion behind, or are absent from a mostly complete series."""
+        present: defaultdict[Series, set[int]] = defaultdict(set)
+        for series, number in filter(None, map(Series.of, self.tars)):
+            present[series].add(number)
+        lost = {
+            series.name(number): "the shards numbered around it are there"
+            for series, numbers in present.items()
+            for number in _absent(series, numbers)
+        }
+        for companion in filter(None, map(_COMPANION.fullmatch, sorted(self.names))):
+            if (found := Series.of(name := f"{companion[1]}.tar")) and found[0] in present:
+                lost[name] = f"{companion[0]} is there"
+        for name in sorted(lost.keys() - self.names):
+            yield problem(
+                "missing shard", os.path.join(self.path, name), f"no such file, though {lost[name]}"
+            )
+
+
+def _absent(series: Series, numbers: set[int]) -> set[int]:
+    """Years, sizes and class identifiers are numbers too, but they do not count up from 0 or 1."""
+    first, stop = min(numbers), max(max(numbers) + 1, series.total or 0)
+    if first > 1 or stop - first >= 2 * len(numbers):
+        return set()
+    return set(range(first, stop)) - numbers
+
+
+def shard_folders(catalog: Catalog) -> list[ShardFolder]:
+    """The folders that hold the catalog's tars, and the folders that are sources."""
+    tars: defaultdict[str, list[str]] = defaultdict(list)
+    for container in catalog.containers:
+        if container.kind == "tar":
+            tars[os.path.dirname(container.path)].append(os.path.basename(container.path))
+        else:
+            tars.setdefault(container.path, [])
+    return [ShardFolder(path, names) for path, names in tars.items()]

@@ -1,0 +1,139 @@
+"""`inspect`: list the sources, look at their pictures and shards, and sum up."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from gdsio.columns import Ints
+from gdsio.errors import Reject, UsageError
+from gdsio.inspection.labels import Classes, bad_labels, stored_labels
+from gdsio.inspection.preview import check_sheet_path, draw_sheet
+from gdsio.inspection.result import Inspection, Problem, Range, problem
+from gdsio.inspection.shards import check_shards
+from gdsio.inspection.survey import Progress, Survey, Surveyor
+from gdsio.options import Hardware, Sources, check, source_list, switch
+from gdsio.parallel import ProcessPool, usable_cores
+from gdsio.sources import Catalog, list_sources
+
+
+def inspect(
+    sources: Sources,
+    *,
+    decode: bool = False,
+    write_index: bool = False,
+    preview: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    codec: str = "auto",
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Inspection:
+    """What `sources` hold, and their problems. Faults in the data are reported, not raised.
+
+    Only a sample of the pictures' headers is read, unless `decode` has every picture decoded on `device`.
+    `write_index` writes DALI and wids indexes beside tars, and `preview` names a PNG contact sheet to draw.
+    `progress` is called with the count of samples decoded so far, and their total.
+    """
+    paths, hardware = source_list(sources), Hardware(device=device, codec=codec, workers=workers)
+    decode, write_index = check("decode", switch, decode), check("write_index", switch, write_index)
+    if hardware.device == "all" or "," in hardware.device:
+        raise UsageError(f"device {hardware.device} names several GPUs, and inspect uses one")
+    sheet = None if preview is None else Path(os.path.abspath(preview))
+    if sheet:
+        check_sheet_path(sheet)
+    with ProcessPool(hardware.workers or usable_cores()) as pool:
+        catalog = _list(paths, pool, needs_tars=write_index)
+        surveyor = Surveyor(catalog, hardware, pool)
+        survey = surveyor.decode(progress) if decode else surveyor.sample()
+        problems, written = check_shards(catalog, pool, write_index=write_index)
+        if sheet and len(catalog.samples):
+            survey.rejects |= draw_sheet(catalog, pool, sheet)
+            written.append(str(sheet))
+    return _sum_up(catalog, survey, problems, written)
+
+
+def _list(paths: list[str], pool: ProcessPool, *, needs_tars: bool) -> Catalog:
+    catalog = list_sources(paths, pool=pool, tolerant=True)
+    if not catalog.containers and not any(map(os.path.lexists, paths)):  # a slip, not a damaged dataset
+        raise UsageError(f"{catalog.problems[0].source}: {catalog.problems[0].detail}")
+    if needs_tars and not catalog.problems and all(each.kind != "tar" for each in catalog.containers):
+        raise UsageError(f"{paths[0]}: there are no tars to index; gdsio convert makes indexed ones")
+    return catalog
+
+
+def _sum_up(catalog: Catalog, survey: Survey, of_shards: list[Problem], written: list[str]) -> Inspection:
+    samples, census = catalog.samples, survey.census
+    mended = set(written)
+    listed = [problem(each.kind, each.source, each.detail) for each in catalog.problems]
+    listed = [each for each in listed if each["source"] not in mended]
+    rejects = [*catalog.rejects, *(survey.rejects[number] for number in sorted(survey.rejects))]
+    of_labels = bad_labels(census.labels, _first_with_labels(catalog))
+    readable = census.formats.total()
+    return Inspection(
+        samples=len(samples),
+        shards=sum(container.kind == "tar" for container in catalog.containers),
+        ignored=catalog.ignored,
+        total_bytes=int(samples.members["size"].sum()),
+        image_bytes=_range(*np.unique(samples.members["size"][samples.pictures], return_counts=True)),
+        fields=_fields(catalog),
+        classes=Classes(catalog).count(census.labels),
+        sampled=survey.examined < len(samples),
+        examined=survey.examined,
+        formats=dict(census.formats.most_common()),
+        width=_range(*_columns(census.widths)),
+        height=_range(*_columns(census.heights)),
+        gpu_share=census.for_gpu / readable if readable else None,
+        decoded_by=survey.decoded_by,
+        problems=[*_distinct([*listed, *of_shards]), *of_labels, *_unreadable(rejects, catalog)],
+        rejects=rejects,
+        written=written,
+    )
+
+
+def _fields(catalog: Catalog) -> dict[str, int]:
+    """How many samples have each. A picture's extension is a field only in a tar."""
+    samples = catalog.samples
+    is_loose = np.array([container.kind != "tar" for container in catalog.containers], np.bool_)
+    loose_pictures = samples.pictures[is_loose[samples.members["container"][samples.pictures]]]
+    counts = np.bincount(np.delete(samples.members["field"], loose_pictures), minlength=len(catalog.fields))
+    return dict((+Counter(dict(zip(catalog.fields, counts.tolist(), strict=True)))).most_common())
+
+
+def _first_with_labels(catalog: Catalog) -> str:
+    members, _ = stored_labels(catalog.samples, catalog.fields)
+    return catalog.containers[catalog.samples.members["container"][members[0]]].path if len(members) else ""
+
+
+def _columns(counts: Counter[int]) -> tuple[Ints, Ints]:
+    values = sorted(counts)
+    return np.array(values, np.int64), np.array([counts[value] for value in values], np.int64)
+
+
+def _range(values: Ints, counts: Ints) -> Range | None:
+    """Of sorted values that each occur so many times. The median is the lower one."""
+    if not len(values):
+        return None
+    middle = np.searchsorted(np.cumsum(counts), (counts.sum() + 1) // 2)
+    return {"min": int(values[0]), "median": int(values[middle]), "max": int(values[-1])}
+
+
+def _distinct(problems: Iterable[Problem]) -> list[Problem]:
+    """A pattern, an index and a gap may all point to one missing shard."""
+    first: dict[tuple[str, ...], Problem] = {}
+    for each in problems:
+        is_missing = each["kind"] == "missing shard"
+        first.setdefault((os.path.abspath(each["source"]),) if is_missing else tuple(each.values()), each)
+    return list(first.values())
+
+
+def _unreadable(rejects: Sequence[Reject], catalog: Catalog) -> list[Problem]:
+    """One problem for all the rejects that are not a problem already, as a cut tar is."""
+    named = {(each.source, each.detail) for each in catalog.problems}
+    others = [reject for reject in rejects if (reject.source, reject.reason) not in named]
+    if not others:
+        return []
+    member = f"{others[0].member}: " if others[0].member else ""
+    detail = f"{member}{others[0].reason}" + (f" (the first of {len(others)})" if len(others) > 1 else "")
+    return [problem("unreadable files", others[0].source, detail)]

@@ -1,0 +1,79 @@
+"""Classes, from folders, lists and `.cls` members."""
+
+import codecs
+import os
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from gdsio.columns import Ints
+from gdsio.inspection.result import Problem, problem
+from gdsio.sources import INLINE, NO_LABEL, Catalog, Samples
+
+
+def parse_label(text: bytes) -> int | None:
+    """The number in a `.cls`, as `Reader` takes it."""
+    try:
+        return int(np.int64(int(text.removeprefix(codecs.BOM_UTF8))))
+    except (ValueError, OverflowError):
+        return None
+
+
+def label_members(samples: Samples, fields: Sequence[str]) -> tuple[Ints, Ints]:
+    """Every `cls` member, and the sample that owns it."""
+    is_label = samples.members["field"] == (fields.index("cls") if "cls" in fields else -1)
+    is_label[samples.pictures] = False
+    members = np.flatnonzero(is_label)
+    return members, np.searchsorted(samples.first_member, members, "right") - 1
+
+
+def stored_labels(samples: Samples, fields: Sequence[str]) -> tuple[Ints, Ints]:
+    """Those of `label_members` that have to be read from a file."""
+    members, owners = label_members(samples, fields)
+    stored = samples.members["container"][members] != INLINE
+    return members[stored], owners[stored]
+
+
+class Classes:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        # Where folders name the classes, the number in a `.cls` file has nothing to do with those names.
+        self._stored_names = () if (catalog.samples.labels != NO_LABEL).any() else catalog.classes
+
+    def name(self, label: int, *, stored: bool) -> str:
+        names = self._stored_names if stored else self._catalog.classes
+        return names[label] if 0 <= label < len(names) else str(label)
+
+    def count(self, texts: Counter[bytes]) -> dict[str, int]:
+        """Samples by class, in order of label, given the `texts` of the stored `.cls` members."""
+        counts: Counter[tuple[int, str]] = Counter()
+        stored = [(parse_label(text), count, True) for text, count in texts.items()]
+        for label, count, is_stored in [*self._listed(), *stored]:
+            if label is not None and label != NO_LABEL:
+                counts[label, self.name(label, stored=is_stored)] += count
+        classes: Counter[str] = Counter()
+        for (_, name), count in sorted(counts.items()):
+            classes[name] += count
+        return dict(classes)
+
+    def _listed(self) -> list[tuple[int | None, int, bool]]:
+        """The labels that the catalog itself holds: those of folders and of lists."""
+        samples, inline = self._catalog.samples, self._catalog.inline
+        members, owners = label_members(samples, self._catalog.fields)
+        labels, counts = np.unique(np.delete(samples.labels, owners), return_counts=True)
+        found = [(label, count, False) for label, count in zip(labels.tolist(), counts.tolist(), strict=True)]
+        listed = samples.members[members[samples.members["container"][members] == INLINE]]
+        offsets, first, counts = np.unique(listed["offset"], return_index=True, return_counts=True)
+        for offset, size, count in zip(offsets, listed["size"][first], counts.tolist(), strict=True):
+            found.append((parse_label(inline[offset : offset + size]), count, False))
+        return found
+
+
+def bad_labels(texts: Counter[bytes], source: str) -> list[Problem]:
+    bad = Counter({text: count for text, count in texts.items() if parse_label(text) is None})
+    if not bad:
+        return []
+    example = os.fsdecode(bad.most_common(1)[0][0].strip()[:40])
+    detail = f'{bad.total()} in all the sources; a .cls holds "{example}", not a class number'
+    return [problem("bad labels", source, detail)]

@@ -1,0 +1,136 @@
+"""A contact sheet of evenly spread samples, with their keys and labels."""
+
+import functools
+import io
+import os
+import textwrap
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+
+from gdsio.errors import Reject, UsageError
+from gdsio.inspection.labels import Classes, label_members, parse_label
+from gdsio.inspection.reading import Reading, evenly_spread
+from gdsio.inspection.saving import save
+from gdsio.options import Pixels
+from gdsio.parallel import ProcessPool, ordered_map
+from gdsio.pipeline.batches import Converted
+from gdsio.pipeline.cpu_tasks import Task
+from gdsio.sources import INLINE, NO_LABEL, Catalog, Samples
+from gdsio.text import printable
+from gdsio.transform.geometry import Recipe
+
+COLUMNS, ROWS = 8, 6
+SIDE, GAP, LINE = 176, 8, 16
+_BEHIND, _ERROR = (232, 232, 232), (176, 0, 0)
+_RECIPE = Recipe(Pixels(resize=(SIDE, SIDE), fit="pad", background=_BEHIND))
+_SOFTWARE = "gdsio inspect"
+_LETTERS_PER_LINE = 24
+
+
+@dataclass(frozen=True)
+class _Tile:
+    key: str
+    label: str
+    picture: Image.Image | str  # or why there is none
+
+
+def check_sheet_path(path: Path) -> None:
+    """Refuse, before the slow work, a sheet that cannot be written or would replace someone's picture."""
+    if path.suffix.lower() != ".png":
+        raise UsageError(f"{path}: the preview is a PNG, so its name must end in .png")
+    if not path.parent.is_dir():
+        raise UsageError(f"{path}: there is no such folder for the preview")
+    with suppress(OSError), path.open("rb") as file:
+        if f"tEXtSoftware\0{_SOFTWARE}".encode() in file.read(128):
+            return
+    if os.path.lexists(path):
+        raise UsageError(f"{path}: exists, and is not an earlier preview; choose another name")
+
+
+def draw_sheet(catalog: Catalog, pool: ProcessPool, path: Path) -> dict[int, Reject]:
+    """Returns, by sample, the bad files that were met."""
+    numbers, classes = evenly_spread(len(catalog.samples), COLUMNS * ROWS), Classes(catalog)
+    tiles: list[_Tile] = []
+    rejects: dict[int, Reject] = {}
+    with closing(Reading(catalog, numbers, np.ones_like(numbers), 1, 1)) as reading:
+        requests = (reading.request(reading.start(at)) for at in range(len(numbers)))
+        results = ordered_map(pool, Task(_RECIPE, None), requests, reading.ahead(2 * pool.workers + 1))
+        for at, (decoded, _) in enumerate(results):
+            sample = catalog.samples.take(reading.batches[at])
+            reading.complete(sample, decoded.sidecars)
+            reading.finish(at)
+            rejects |= reading.rejects(reading.batches[at], decoded.reasons)
+            picture = decoded.reasons.get(0) or Image.fromarray(decoded.files.buffer.reshape(SIDE, SIDE, 3))
+            key = os.fsdecode(sample.keys.tolist()[0])
+            tiles.append(_Tile(key, _label(sample, decoded, catalog, classes), picture))
+    about, file = PngImagePlugin.PngInfo(), io.BytesIO()
+    about.add_text("Software", _SOFTWARE)
+    _sheet(tiles).save(file, "PNG", pnginfo=about, compress_level=1)
+    save(path, file.getvalue())
+    return rejects
+
+
+def _label(sample: Samples, decoded: Converted, catalog: Catalog, classes: Classes) -> str:
+    label: int | None = int(sample.labels[0])
+    stored = False
+    for member in label_members(sample, catalog.fields)[0].tolist():
+        label = parse_label(decoded.sidecars[member - 1])
+        stored = sample.members["container"][member] != INLINE
+    if label is None or label == NO_LABEL:
+        return ""
+    name = classes.name(label, stored=stored)
+    return name if name == str(label) else f"{label}: {name}"
+
+
+def _sheet(tiles: list[_Tile]) -> Image.Image:
+    across, down = SIDE + GAP, SIDE + 2 * LINE + GAP
+    columns, rows = min(len(tiles), COLUMNS), -(-len(tiles) // COLUMNS)
+    sheet = Image.new("RGB", (columns * across + GAP, rows * down + GAP), "white")
+    pen = ImageDraw.Draw(sheet)
+    for place, tile in enumerate(tiles):
+        left, top = GAP + place % COLUMNS * across, GAP + place // COLUMNS * down
+        if isinstance(tile.picture, str):
+            pen.rectangle((left, top, left + SIDE - 1, top + SIDE - 1), _BEHIND, _ERROR, 2)
+            lines = textwrap.fill(_drawable(tile.picture), _LETTERS_PER_LINE, max_lines=SIDE // LINE - 2)
+            pen.multiline_text((left + GAP, top + GAP), lines, _ERROR, _font())
+        else:
+            sheet.paste(tile.picture, (left, top))
+        pen.text((left, top + SIDE + 1), _fitted(tile.key, keep_end=True), "black", _font())
+        pen.text((left, top + SIDE + 1 + LINE), _fitted(tile.label, keep_end=False), "navy", _font())
+    return sheet
+
+
+@functools.cache
+def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    try:
+        return ImageFont.truetype("DejaVuSans.ttf", 12)  # Pillow's own has little beyond ASCII
+    except OSError:
+        return ImageFont.load_default(12)
+
+
+def _drawable(text: str) -> str:
+    """`text`, with escapes for the characters that the font would draw as a box."""
+
+    def shape(character: str) -> bytes:
+        return bytes(_font().getmask(character))
+
+    def drawn() -> Iterator[str]:
+        for character in printable(text):
+            is_known = character.isascii() or shape(character) != shape("\U0010fffd")
+            yield character if is_known else character.encode("unicode_escape").decode()
+
+    return "".join(drawn())
+
+
+def _fitted(text: str, *, keep_end: bool) -> str:
+    shown = whole = _drawable(text)
+    room = min(len(whole), SIDE)
+    while _font().getlength(shown) > SIDE:
+        room -= 1
+        shown = "..." + whole[-room:] if keep_end else whole[:room] + "..."
+    return shown

@@ -1,0 +1,46 @@
+"""What an inspection found."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from gdsio.errors import Reject
+
+Problem = dict[str, str]
+Range = dict[str, int]
+
+
+def problem(kind: str, source: str, detail: str) -> Problem:
+    return {"kind": kind, "source": source, "detail": detail}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    """The result of `inspect`. See docs/inspect.md.
+
+    If `sampled`, then `formats`, `width`, `height` and `gpu_share` describe only `examined` of the samples,
+    and `rejects` may be incomplete.
+    """
+
+    samples: int
+    shards: int
+    ignored: int
+    total_bytes: int
+    image_bytes: Range | None
+    fields: dict[str, int]
+    classes: dict[str, int]
+    sampled: bool
+    examined: int
+    formats: dict[str, int]
+    width: Range | None
+    height: Range | None
+    gpu_share: float | None
+    decoded_by: dict[str, int] | None
+    problems: list[Problem]
+    rejects: list[Reject]
+    written: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+        plain = dataclasses.asdict(dataclasses.replace(self, rejects=[]))
+        return plain | {"rejects": [reject.to_dict() for reject in self.rejects]}

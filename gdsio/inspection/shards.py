@@ -1,0 +1,63 @@
+"""Checking shards against their neighbours and indexes, and writing the indexes."""
+
+import os
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from gdsio.inspection.folders import shard_folders
+from gdsio.inspection.result import Problem, problem
+from gdsio.inspection.views import View, view_tar
+from gdsio.inspection.wids import Shard, WidsIndex
+from gdsio.parallel import ProcessPool
+from gdsio.sources import Catalog
+from gdsio.sources.spread import spread
+
+
+def check_shards(
+    catalog: Catalog, pool: ProcessPool, *, write_index: bool
+) -> tuple[list[Problem], list[str]]:
+    """The problems that remain, and the files that were written."""
+    folders, shards = shard_folders(catalog), _as_listed(catalog)
+    indexes = [WidsIndex(folder) for folder in folders]
+    views = _view(shards if write_index else _in_doubt(shards, indexes), pool, write_index)
+    shards |= {path: shards[path]._replace(samples=view.wids_samples) for path, view in views.items()}
+    written = [view.written for view in views.values() if view.written]
+    problems: list[Problem] = []
+    if write_index:
+        written += [index.path for index in indexes if index.update(shards)]
+        problems += [problem("not indexed", path, why) for path in views for why in views[path].refusals]
+        problems += [refusal for index in indexes for refusal in index.refusals(shards)]
+    for folder, index in zip(folders, indexes, strict=True):
+        problems += [*index.problems(shards), *folder.unfinished()]
+        if folder.is_whole and not folder.may_skip_numbers:
+            problems += folder.gaps()
+    return problems, written
+
+
+def _as_listed(catalog: Catalog) -> dict[str, Shard]:
+    samples, containers = catalog.samples, catalog.containers
+    counts = np.bincount(samples.members["container"][samples.pictures], minlength=len(containers))
+    return {
+        tar.path: Shard(tar.size, count)
+        for tar, count in zip(containers, counts.tolist(), strict=True)
+        if tar.kind == "tar"
+    }
+
+
+def _in_doubt(shards: dict[str, Shard], indexes: list[WidsIndex]) -> list[str]:
+    """The tars that an index may be wrong about. It takes another walk to count as wids does."""
+    listed = {path: entry.get("nsamples") for index in indexes for path, entry in index.entries.items()}
+    indexed = {os.path.dirname(index.path) for index in indexes if index.exists}
+    return [
+        path
+        for path, shard in shards.items()
+        if (path in listed or os.path.dirname(path) in indexed) and listed.get(path) != shard.samples
+    ]
+
+
+def _view(paths: Iterable[str], pool: ProcessPool, write_index: bool) -> dict[str, View]:
+    tars = list(paths)
+    views = spread(pool, partial(view_tar, write_index=write_index), tars, len(tars))
+    return dict(zip(tars, views, strict=True))
