@@ -36,7 +36,7 @@ def part_from(option: str | None, environment: Mapping[str, str] = os.environ) -
             number("RANK"),
             number("WORLD_SIZE"),
             number("LOCAL_RANK", default=0),
-            number("LOCAL_WORLD_SIZE", default=1),
+            max(number("LOCAL_WORLD_SIZE", default=1), 1),
         )
     else:  # Slurm binds each task to its own cores, so they need no dividing
         tasks = number("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", default=1)

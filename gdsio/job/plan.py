@@ -1,7 +1,8 @@
 """Which samples go in which unit of work. It depends on the inputs and options alone, and is stored."""
 
+import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from gdsio.columns import Ints
+from gdsio.errors import UsageError
 from gdsio.options import Dataset
 from gdsio.sources import Catalog, load_catalog, save_catalog
 from gdsio.storage.durable import write_synced
@@ -36,8 +38,12 @@ class Plan:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        units = json.loads((folder / "units.json").read_bytes())
-        return cls(load_catalog(str(folder)), np.array(units["bounds"], np.int64), units["shuffle"])
+        catalog, path = load_catalog(str(folder)), folder / "units.json"
+        with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+            units = json.loads(path.read_bytes())
+            if units["bounds"][-1] == len(catalog.samples):
+                return cls(catalog, np.array(units["bounds"], np.int64), units["shuffle"])
+        raise UsageError(f"{path} is damaged; use overwrite to start again")
 
     def save(self, folder: Path) -> None:
         save_catalog(self.catalog, str(folder))
@@ -47,6 +53,9 @@ class Plan:
     @property
     def unit_sizes(self) -> Ints:
         return np.diff(self.bounds)
+
+    def samples_in(self, units: Iterable[int]) -> int:
+        return int(self.unit_sizes[list(units)].sum())
 
     def windows(self, unit: int) -> Iterator[Ints]:
         """The samples of a unit, some at a time."""

@@ -6,7 +6,6 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,14 @@ from gdsio.job.plan import Plan
 from gdsio.job.settings import Settings
 from gdsio.parallel import ProcessPool, usable_cores
 from gdsio.pipeline.entries import output_names
-from gdsio.sinks.destination import Destination
-from gdsio.sinks.presence import Presence
+from gdsio.sinks.destination import Destination, is_reserved
+from gdsio.sinks.presence import POLL_SECONDS, Presence
 from gdsio.sources import Catalog, changes_since, list_sources
 from gdsio.storage.durable import publish
 
 _log = logging.getLogger("gdsio")
 _NAMED = 3
-_POLL_SECONDS = 0.2
+_LONGEST_POLL_SECONDS = 2.0
 
 
 class Planner:
@@ -55,30 +54,48 @@ class Planner:
                 exclude=str(self._destination.path),
                 pool=pool,
             )
-        if dataset.to == "files" or self._destination.plan.exists():
-            _refuse_sources_inside(catalog, self._destination.path)
+        self._protect_sources(catalog)
         return Plan.make(catalog, dataset)
+
+    def _protect_sources(self, catalog: Catalog) -> None:
+        """Output could land on a source that lies in DEST, and `overwrite` could remove one."""
+        destination = self._destination
+        kinds = [self._settings.dataset.to]
+        if destination.plan.exists():
+            earlier = destination.readable_job()
+            kinds.append(earlier["options"].get("to") if earlier else "files")
+        dest = os.path.realpath(destination.path)
+        if _has_reserved_name(catalog, dest) or ("files" in kinds and _lies_inside(catalog, dest)):
+            raise UsageError(
+                f"some sources lie inside {destination.path}, where they could be replaced; "
+                "choose another folder"
+            )
+
+    def refuse_foreign(self, plan: Plan) -> None:
+        to_files = self._settings.dataset.to == "files"
+        self._destination.refuse_foreign(
+            output_names(plan.catalog, self._settings.encoding) if to_files else ()
+        )
 
     def start(self, presence: Presence) -> Plan:
         """Plan the job and store that. Of several parts that start at once, one does and the rest wait."""
         with self._turn(presence):
             if plan := self.stored():
                 return plan
+            self._destination.resume_discarding()
             plan = self.fresh()  # first, so that a mistyped source costs no earlier output
             if self._settings.running.overwrite:
                 self._destination.discard()
-            to_files = self._settings.dataset.to == "files"
-            self._destination.refuse_foreign(
-                output_names(plan.catalog, self._settings.encoding) if to_files else ()
-            )
+            self.refuse_foreign(plan)
             plan.save(stage := self._destination.stage(presence.folder))
             self._destination.begin(stage, self._job)
-        return self.stored() or Plan.load(self._destination.plan)
+        return self.stored() or Plan.load(self._destination.plan)  # mapped, which frees the listing's memory
 
     @contextlib.contextmanager
     def _turn(self, presence: Presence) -> Iterator[None]:
         lease, claim = self._destination.record / "planner", self._destination.stage(presence.folder)
         (claim / presence.folder.name).touch()
+        pause = POLL_SECONDS
         while not publish(claim, lease):
             if self._destination.plan.exists() and not self._settings.running.overwrite:
                 break
@@ -86,7 +103,9 @@ class Planner:
                 for holder in os.listdir(lease):
                     if not presence.is_alive(holder):
                         (lease / holder).unlink()  # an empty folder can be renamed over
-            time.sleep(_POLL_SECONDS)
+                    elif pause == POLL_SECONDS:
+                        _log.info("waiting for another part to list the sources")
+            time.sleep(pause := min(1.2 * pause, _LONGEST_POLL_SECONDS))
         try:
             yield
         finally:
@@ -116,6 +135,8 @@ def _some(names: Sequence[str]) -> str:
 def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     if "sources" not in stored:
         return ["it was written by a Writer"]
+    if unknown := sorted(stored["options"].keys() - wanted["options"].keys()):
+        return [f"it has the option {unknown[0]} of a newer gdsio"]
     # Through Settings, so that an option added since then has its default.
     was, now = Settings.of(stored["options"]).identity, wanted["options"]
     found = [
@@ -141,9 +162,14 @@ def _shown(name: str, value: object) -> str:
     return "none" if value is None else json.dumps(value).strip('"')
 
 
-def _refuse_sources_inside(catalog: Catalog, dest: Path) -> None:
-    """Loose output could land on a source that lies in DEST, and `overwrite` could remove one."""
-    inside = os.path.join(os.path.realpath(dest), "")
+def _has_reserved_name(catalog: Catalog, dest: str) -> bool:
+    tars = (container.path for container in catalog.containers if container.kind == "tar")
+    paths = (os.path.split(os.path.realpath(path)) for path in (*tars, *dict(catalog.lists)))
+    return any(folder == dest and is_reserved(name) for folder, name in paths)
+
+
+def _lies_inside(catalog: Catalog, dest: str) -> bool:
+    inside = os.path.join(dest, "")
     samples = catalog.samples
     for index, container in enumerate(catalog.containers):
         path = os.path.join(os.path.realpath(container.path), "")
@@ -158,6 +184,5 @@ def _refuse_sources_inside(catalog: Catalog, dest: Path) -> None:
                 starts = starts[names.buffer[starts + place] == byte]
             is_inside = len(starts) > 0
         if is_inside:
-            raise UsageError(
-                f"some sources lie inside {dest}, where they could be replaced; choose another folder"
-            )
+            return True
+    return False

@@ -4,17 +4,40 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import signal
+import socket
+import threading
+import time
+import urllib.parse
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from gdsio.errors import GdsioError, MachineError, UnavailableError
 from gdsio.job.plan import Plan
 from gdsio.job.workers import Assignment, Outcome, Worker, bundles, on_device
 from gdsio.options import Hardware
 from gdsio.parallel import usable_cores
+from gdsio.pipeline.choice import gpu_wish
 
-_ATTEMPTS = 4
+Resources = dict[str, float]
+
+_log = logging.getLogger("gdsio")
+_RETRIES = 4
 _MOST_CPU_ACTOR_CORES = 16
+_CONNECT_SECONDS = 10
+_POLL_SECONDS = 1
+NO_NODE_SECONDS = 300  # long enough for an autoscaler to replace a node
+
+
+class Actors(NamedTuple):
+    """All are alike, so that any can be restarted on any node."""
+
+    number: int
+    gpus: int
+    cpus: int  # which is 0 where a node has fewer cores than GPUs
+
+    def fit_on(self, node: Resources) -> bool:
+        return node.get("GPU", 0) >= self.gpus and node.get("CPU", 0) >= self.cpus
 
 
 def load_ray() -> Any:
@@ -33,62 +56,109 @@ def _connected(address: str) -> Iterator[Any]:
         return
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     local = {"include_dashboard": False, "num_cpus": usable_cores()} if address == "local" else {}
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
+        _knock(address)
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
-    except (ConnectionError, ValueError) as error:
-        raise UnavailableError(f"cannot reach Ray at {address}: {_first_line(error)}") from error
+    except (OSError, ValueError, RuntimeError, ImportError) as error:
+        raise UnavailableError(f"cannot use Ray at {address}: {_first_line(error)}") from error
+    finally:
+        if on_sigterm is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray puts in its own, which exits with 15
     try:
         yield ray
     finally:
         ray.shutdown()
 
 
+def _knock(address: str) -> None:
+    """Ray itself keeps trying a wrong address for many minutes."""
+    place = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
+    if place.port:
+        socket.create_connection((place.hostname, place.port), _CONNECT_SECONDS).close()
+
+
 def _first_line(error: BaseException) -> str:
     return str(error).strip().split("\n")[0]
 
 
-def _actor_shape(nodes: list[dict[str, float]], hardware: Hardware) -> tuple[int, int, int]:
-    """How many actors, and the GPUs and cores of each. All are alike, so any can restart on any node."""
-    nodes = [node for node in nodes if node.get("CPU")]
-    if not nodes:
+def _nodes(ray: Any) -> list[Resources]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def actors_for(nodes: list[Resources], hardware: Hardware) -> Actors:
+    """An actor per GPU, or CPU actors where there is none. `workers` limits the cores taken per node."""
+    usable = [
+        (min(cpus, hardware.workers or cpus), int(node.get("GPU", 0)))
+        for node in nodes
+        if (cpus := int(node.get("CPU", 0)))  # a head node that is to do no work has none
+    ]
+    if not usable:
         raise UnavailableError("the Ray cluster has no node with CPUs")
-    if hardware.device != "cpu" and (with_gpus := [node for node in nodes if node.get("GPU")]):
-        cores = hardware.workers or max(1, min(int(node["CPU"] // node["GPU"]) for node in with_gpus))
-        return sum(int(node["GPU"]) for node in with_gpus), 1, cores
-    cores = min(hardware.workers or _MOST_CPU_ACTOR_CORES, *(max(1, int(node["CPU"])) for node in nodes))
-    return max(1, sum(int(node["CPU"] // cores) for node in nodes)), 0, cores
+    if hardware.device != "cpu" and any(gpus for _, gpus in usable):
+        return Actors(sum(gpus for _, gpus in usable), 1, min(cpus // gpus for cpus, gpus in usable if gpus))
+    if wish := gpu_wish(hardware):
+        cause = "device is cpu" if hardware.device == "cpu" else "the Ray cluster has none"
+        raise UnavailableError(f"{wish} needs a GPU, but {cause}")
+    most = min(cpus for cpus, _ in usable)
+    each = most // -(-most // _MOST_CPU_ACTOR_CORES)  # 24 cores make two actors of 12
+    return Actors(sum(cpus // each for cpus, _ in usable), 0, each)
 
 
 def run_on_ray(
     assignment: Assignment, plan: Plan, units: Sequence[int], on_outcome: Callable[[Outcome, int], None]
 ) -> None:
-    hardware = assignment.settings.hardware
-    with _connected(assignment.settings.running.ray or "local") as ray:
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        count, gpus, cores = _actor_shape(nodes, hardware)
-        device = (
-            hardware.device if hardware.device in ("auto", "cpu") else "cuda"
-        )  # Ray shows each actor its own GPU
-        assignment = dataclasses.replace(assignment, settings=on_device(assignment.settings, device, cores))
-        cores = min(cores, int(max(node.get("CPU", 0) for node in nodes)))
-        kind = ray.remote(num_cpus=cores, num_gpus=gpus, max_restarts=_ATTEMPTS, max_task_retries=_ATTEMPTS)(
-            Worker
+    settings = assignment.settings
+    with _connected(settings.running.ray or "local") as ray:
+        shape = actors_for(_nodes(ray), settings.hardware)
+        # Ray shows an actor only the GPU that it was given, but may show one that was given none all of them.
+        device = "cpu" if not shape.gpus else "auto" if settings.hardware.device == "auto" else "cuda"
+        fallback = (
+            "the Ray cluster has no GPU" if not shape.gpus and settings.hardware.device == "auto" else None
         )
-        waiting = bundles(plan, units, count)
-        actors = [kind.remote(assignment) for _ in range(min(count, len(waiting)))]
-        try:
-            busy = {actor.make.remote(*waiting.pop()): actor for actor in actors}
-            while busy:
-                (ready,), _ = ray.wait(list(busy))
-                on_outcome(_outcome(ray, ready), len(actors))
-                actor = busy.pop(ready)
-                if waiting:
-                    busy[actor.make.remote(*waiting.pop())] = actor
-                else:
-                    ray.kill(actor)  # makes room for one whose node was lost
-        finally:
-            for actor in actors:
-                ray.kill(actor)
+        assignment = dataclasses.replace(assignment, settings=on_device(settings, device, max(shape.cpus, 1)))
+        waiting = bundles(plan, units, shape.number)
+        shape = shape._replace(number=min(shape.number, len(waiting)))
+        with contextlib.closing(_outcomes(ray, shape, assignment, waiting)) as outcomes:
+            for outcome in outcomes:
+                choice = dataclasses.replace(outcome.choice, fallback=outcome.choice.fallback or fallback)
+                on_outcome(dataclasses.replace(outcome, choice=choice), shape.number)
+
+
+def _outcomes(
+    ray: Any, shape: Actors, assignment: Assignment, waiting: list[tuple[list[int], int]]
+) -> Generator[Outcome, None, None]:
+    remote = ray.remote(
+        num_cpus=shape.cpus, num_gpus=shape.gpus, max_restarts=_RETRIES, max_task_retries=_RETRIES
+    )(Worker)
+    actors = [remote.remote(assignment) for _ in range(shape.number)]
+    try:
+        busy = {actor.make.remote(*waiting.pop()): actor for actor in actors}
+        while busy:
+            ready = _first_ready(ray, shape, list(busy))
+            outcome, actor = _outcome(ray, ready), busy.pop(ready)
+            if waiting:
+                busy[actor.make.remote(*waiting.pop())] = actor
+            else:
+                ray.kill(actor)  # makes room for one whose node was lost
+            yield outcome
+    finally:
+        for actor in actors:
+            ray.kill(actor)
+
+
+def _first_ready(ray: Any, shape: Actors, references: list[object]) -> object:
+    """Ray would wait for ever for a node to restart an actor on."""
+    deadline = None
+    while not (ready := ray.wait(references, timeout=_POLL_SECONDS)[0]):
+        if any(map(shape.fit_on, _nodes(ray))):
+            deadline = None
+        elif deadline is None:
+            _log.warning("no Ray node is left for this job; waiting %d s for a new one", NO_NODE_SECONDS)
+            deadline = time.monotonic() + NO_NODE_SECONDS
+        elif time.monotonic() > deadline:
+            raise MachineError("no Ray node is left for this job; run it again to resume")
+    return ready[0]
 
 
 def _outcome(ray: Any, reference: object) -> Outcome:

@@ -5,16 +5,24 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gdsio.errors import Reject
 from gdsio.job.maker import Step
+from gdsio.job.parts import Part
+from gdsio.job.plan import Plan
+from gdsio.job.settings import Settings
+from gdsio.pipeline import Choice
+from gdsio.pipeline.tally import Tally, route_taken
+from gdsio.sinks.ledger import UnitResult
 from gdsio.text import printable
 
 _log = logging.getLogger("gdsio")
 _REJECTS_LOGGED = 5
 _STEADY_SHARES = (0.15, 0.85)  # leaves out warming up, and the queues emptying at the end
 _SHORTEST_STEADY_SECONDS = 0.5
+_WORTH_A_HINT_SECONDS, _WORTH_A_HINT_SHARE = 5, 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,3 +94,65 @@ class Watcher:
                 _log.warning("rejected %s", printable(str(reject)))
             elif self._logged == _REJECTS_LOGGED + 1:
                 _log.warning("further rejects are only listed in rejects.jsonl")
+
+
+@dataclass
+class Account:
+    """What is known of a run so far. `before` and `after` are the units of its part that were done."""
+
+    settings: Settings
+    part: Part
+    plan: Plan
+    choice: Choice
+    watcher: Watcher
+    before: dict[int, UnitResult]
+    after: dict[int, UnitResult]
+    tally: Tally = dataclasses.field(default_factory=Tally)
+    finished: bool = False
+
+    def report(self, dest: Path, seconds: float) -> Report:
+        tally, choice, catalog = self.tally, self.choice, self.plan.catalog
+        dry_run, units = self.settings.running.dry_run, self.part.units(len(self.plan.unit_sizes))
+        already_done = sum(result.converted for result in self.before.values())
+        converted = sum(result.converted for result in self.after.values()) - already_done
+        is_first = self.part.number == 0  # which speaks for what belongs to no unit
+        shards = len(units) if dry_run else sum(bool(result.shard) for result in self.after.values())
+        slowest = max(tally.busy, key=tally.busy.__getitem__, default=None)
+        return Report(
+            dest=str(dest),
+            planned=self.plan.samples_in(units),
+            converted=converted,
+            already_done=already_done,
+            rejected=sum(result.rejected for result in self.after.values()) + is_first * len(catalog.rejects),
+            ignored=is_first * catalog.ignored,
+            shards=shards if self.settings.dataset.to == "shards" else 0,
+            finished=self.finished,
+            dry_run=dry_run,
+            seconds=round(seconds, 3),
+            images_per_second=round(converted / seconds, 1),
+            steady_images_per_second=round(self.watcher.steady_rate or converted / seconds, 1),
+            device=choice.device,
+            codec=choice.codec,
+            read_route=choice.read_route if dry_run else route_taken(tally.read_over),
+            write_route=choice.write_route if dry_run else route_taken(tally.written_over),
+            decoded_by=dict(tally.decoded_by),
+            encoded_by=dict(tally.encoded_by),
+            stages=tally.stages,
+            slowest_stage=slowest,
+            fallback=choice.fallback,
+            notes=[*self.watcher.notes, *self._hints(slowest)],
+        )
+
+    def _hints(self, slowest: str | None) -> list[str]:
+        tally, settings, hints = self.tally, self.settings, []
+        if self.choice.route_reason:
+            hints.append(f"GPUDirect Storage is not used: {self.choice.route_reason}")
+        if settings.dataset.to == "files" and settings.hardware.io in ("gds", "cufile"):
+            hints.append("loose files are always written with plain calls, whatever io says")
+        if settings.running.dry_run and settings.running.ray:
+            hints.append("a dry run does not connect to Ray, so the device that it would use is not known")
+        covered = tally.decoded_by["nvimgcodec"] > _WORTH_A_HINT_SHARE * tally.decoded_by.total()
+        codec_bound = slowest in ("decode", "encode") and tally.busy[slowest] > _WORTH_A_HINT_SECONDS
+        if covered and codec_bound and settings.encoding.format == "jpeg":
+            hints.append("the codec limited this job, and --codec resident would be much faster for it")
+        return hints

@@ -45,6 +45,10 @@ class Settings:
         _ = self.recipe
         if self.running.part and self.running.overwrite:
             raise UsageError("overwrite cannot go with part: each part would remove the others' work")
+        if self.running.ray and ":" in self.hardware.device:
+            raise UsageError(
+                f"device {self.hardware.device} cannot go with ray, which hands out the GPUs itself"
+            )
         if self.dataset.to == "files" and (self.dataset.shuffle is not None or self.dataset.shard_samples):
             raise UsageError("shuffle and shard_samples apply to shards, not to files")
 

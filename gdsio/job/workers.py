@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from pathlib import Path
 
 from gdsio.columns import split_by_weight
-from gdsio.errors import Reject
+from gdsio.errors import MachineError, Reject
 from gdsio.job.maker import Maker, Step
 from gdsio.job.plan import Plan
 from gdsio.job.settings import Settings
@@ -40,10 +41,15 @@ class Outcome:
     step: Step
 
 
-def choose_for(settings: Settings, dest: Path, reads: Sequence[str] = ()) -> Choice:
+def choose_for(settings: Settings, dest: Path, reads: Sequence[str] = (), default_gpu: int = 0) -> Choice:
     writes = str(dest) if settings.dataset.to == "shards" else None
     return choose(
-        settings.hardware, encoding=settings.encoding, box=settings.pixels.resize, reads=reads, writes=writes
+        settings.hardware,
+        encoding=settings.encoding,
+        box=settings.pixels.resize,
+        reads=reads,
+        writes=writes,
+        default_gpu=default_gpu,
     )
 
 
@@ -73,8 +79,13 @@ class Worker:
             rejects.extend(step.rejects[: _REJECTS_SENT_BACK - len(rejects)])
             notes.extend(step.notes)
 
+        if not os.path.isdir(self._assignment.run):
+            raise MachineError(
+                f"{os.uname().nodename} does not see this run in {self._destination.path}; "
+                "every node needs the sources and the destination at the same paths"
+            )
         with disk_errors(self._destination.path):
-            missing = [unit for unit in units if not self._destination.is_done(unit)]  # this may be a retry
+            missing = [unit for unit in units if unit not in self._destination.ledger]  # this may be a retry
             tally = self._maker.make(missing, keep)
         return Outcome(self._maker.choice, tally, Step(samples, rejects, notes))
 

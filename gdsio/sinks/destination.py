@@ -1,67 +1,77 @@
 """A destination folder and its record, which say at every moment what has been written.
 
-    .gdsio/plan/job.json    what the job is; it appears with the rest of plan/ in one rename
-    .gdsio/done/N/          unit N is finished; it appears with the unit's files in one rename
-    .gdsio/runs/            partial files, a folder per process
-    .gdsio/written/         the names of loose output files
-    .gdsio/finished         every unit is done, and the indexes are written
+    .gdsio/plan/          what the job is (job.json) and its samples; it appears in one rename
+    .gdsio/done/N/        unit N is finished
+    .gdsio/written/       journals of the files written, other than the shards of finished units
+    .gdsio/finished       every unit is done, and the files that speak for the whole job are written
+    .gdsio/runs/          partial files, a folder per process
+    .gdsio/planner/       names the run that is listing the sources
+    .gdsio/discarded/     the plan of a job that `overwrite` has begun to remove
 
-A unit's shard is moved out of done/N after that rename, by whoever comes by. So a crash or a second job
-can cost work, but cannot mix the files of two attempts.
+This layout is a promise: a change that an earlier release would misread needs a new FORMAT_VERSION.
 """
 
 import contextlib
-import fnmatch
 import itertools
 import json
+import logging
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gdsio.errors import Reject, UnavailableError, UsageError
-from gdsio.sinks import indexes, shards
-from gdsio.sinks.files import remove_journalled
+from gdsio.sinks import indexes, journal, shards
+from gdsio.sinks.ledger import REJECTS, Ledger, UnitResult
 from gdsio.sinks.presence import Presence
 from gdsio.storage.durable import disk_errors, publish, replace_file, sync, write_synced
 
+__all__ = ["Destination", "UnitResult", "is_reserved", "reject_lines"]
+
 FORMAT_VERSION = 1
-REJECTS, CLASSES = "rejects.jsonl", "classes.txt"
-_SUMMARIES = (indexes.WIDS_INDEX, REJECTS, CLASSES)
+CLASSES = "classes.txt"
 
-
-class UnitResult(NamedTuple):
-    converted: int
-    rejected: int
-    shard_size: int  # 0 where there is no shard
+_log = logging.getLogger("gdsio")
+_SHARD = re.compile(r"shard-[0-9]{6,}(\.\w+)")
 
 
 def reject_lines(rejects: Iterable[Reject]) -> bytes:
     return "".join(json.dumps(reject.to_dict()) + "\n" for reject in rejects).encode()
 
 
+def is_reserved(name: str) -> bool:
+    """Whether a file of this name in a destination would be taken for the job's."""
+    shard = _SHARD.fullmatch(name)
+    return shard[1] in shards.SUFFIXES if shard else name in (indexes.WIDS_INDEX, REJECTS, CLASSES)
+
+
 class Destination:
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not os.fspath(path):
+            raise UsageError("the destination is an empty string")
         self.path = Path(os.path.abspath(path))
-        if self.path.exists() and not self.path.is_dir():
+        if os.path.lexists(self.path) and not os.path.isdir(self.path):
             raise UsageError(f"the destination {self.path} is a file, not a folder")
         self.record = self.path / ".gdsio"
-        self.plan, self.runs = self.record / "plan", self.record / "runs"
-        self._done, self._written = self.record / "done", self.record / "written"
+        self.plan, self._runs = self.record / "plan", self.record / "runs"
+        self._written, self._summaries = self.record / "written", self.record / "written/summaries"
         self._finished, self._discarded = self.record / "finished", self.record / "discarded"
+        self.ledger = Ledger(self.path, self.record / "done", self._written)
 
     @contextlib.contextmanager
     def attend(self, *, alone: bool) -> Iterator[Presence]:
         """Work here, with failed writes reported as such. A start that fails leaves nothing behind."""
-        made = [folder for folder in (self.runs, self.record, self.path) if not folder.exists()]
         with disk_errors(self.path):
-            presence = Presence(self.runs)
+            made = [folder for folder in (self._runs, *self._runs.parents) if not folder.exists()]
+            presence = Presence(self._runs, alone=alone)
             try:
-                if (others := presence.earlier_runs()) and alone:
-                    raise UnavailableError(f"another gdsio is writing to {self.path}: {others[0]}")
-                self._resume_discarding()
+                if rival := presence.rival():
+                    raise UnavailableError(f"another gdsio is writing to {self.path}: {rival}")
+                if alone:
+                    self.resume_discarding()
                 yield presence
             finally:
                 presence.leave()
@@ -71,34 +81,35 @@ class Destination:
 
     def job(self) -> dict[str, Any] | None:
         """The job that this folder belongs to, if any."""
+        if not self.plan.exists():
+            return None
+        if (job := self.readable_job()) is None:
+            raise UsageError(f"{self.plan / 'job.json'} is damaged; use overwrite to start again")
+        return job
+
+    def readable_job(self) -> dict[str, Any] | None:
         try:
             job = dict(json.loads((self.plan / "job.json").read_bytes()))
-            version = job["format_version"]
-        except FileNotFoundError:
+            if job["format_version"] <= FORMAT_VERSION:
+                return job | {"options": dict(job["options"])}
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
-        except (ValueError, KeyError, TypeError) as error:
-            raise UsageError(f"{self.plan / 'job.json'} is damaged; use overwrite to start again") from error
-        if version != FORMAT_VERSION:
-            raise UsageError(
-                f"{self.path} was written by a newer gdsio (record format {version}); upgrade gdsio"
-            )
-        return job
+        raise UsageError(
+            f"{self.path} was written by a newer gdsio (record format {job['format_version']}); upgrade gdsio"
+        )
 
     def begin(self, stage: Path, job: dict[str, Any]) -> None:
         """Make `stage`, with `job` added, the plan, unless another process got there first."""
-        write_synced(
-            stage / "job.json", [json.dumps({"format_version": FORMAT_VERSION, **job}, indent=1).encode()]
-        )
-        self._done.mkdir(exist_ok=True)
-        self._written.mkdir(exist_ok=True)
+        record = {"format_version": FORMAT_VERSION, **job}
+        write_synced(stage / "job.json", [json.dumps(record, indent=1).encode()])
         publish(stage, self.plan)
 
     def refuse_foreign(self, names: Iterable[bytes] = ()) -> None:
-        """Refuse to start a job that would replace something that gdsio did not write."""
-        present = sorted(set(os.listdir(self.path)) - {self.record.name})
-        ours = [name for name in present if name in _SUMMARIES or fnmatch.fnmatch(name, "shard-[0-9]*.*")]
+        """Refuse to start a job that would replace, or be mixed with, something that it did not write."""
+        present = set(os.listdir(self.path)) - {self.record.name} if self.path.exists() else set()
         if present and not self.plan.exists():
-            self.refuse_existing(itertools.chain(map(os.fsencode, ours), names))
+            reserved = map(os.fsencode, sorted(filter(is_reserved, present)))
+            self.refuse_existing(itertools.chain(reserved, names))
 
     def refuse_existing(self, names: Iterable[bytes]) -> None:
         folder = os.fsencode(os.path.join(self.path, ""))
@@ -106,7 +117,7 @@ class Destination:
             if os.path.lexists(folder + name):
                 path = self.path / os.fsdecode(name)
                 raise UsageError(
-                    f"{path} is in the way, and this job did not write it; choose another folder"
+                    f"{path} is in the way, and this job did not write it; move it or choose another folder"
                 )
 
     def remember(self, name: str, value: dict[str, str], run: Path) -> dict[str, str]:
@@ -114,62 +125,48 @@ class Destination:
         if not (self.plan / name).exists():
             write_synced((stage := self.stage(run)) / "value.json", [json.dumps(value).encode()])
             publish(stage, self.plan / name)
-        return dict(json.loads((self.plan / name / "value.json").read_bytes()))
+        try:
+            return value | dict(json.loads((self.plan / name / "value.json").read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise UsageError(f"{self.plan / name} is damaged; use overwrite to start again") from error
 
     def stage(self, run: Path) -> Path:
         (stage := run / uuid.uuid4().hex).mkdir()
         return stage
 
-    def journal(self, stage: Path) -> Path:
-        return self._written / f"{stage.parent.name}-{stage.name}"
+    def new_journal(self) -> Path:
+        self._written.mkdir(exist_ok=True)
+        return self._written / uuid.uuid4().hex
 
-    def commit(self, unit: int, stage: Path, result: UnitResult) -> None:
-        write_synced(stage / "result.json", [json.dumps(result._asdict()).encode()])
-        if (stage / REJECTS).exists():
-            sync(stage / REJECTS)
-        if not publish(stage, self._done / str(unit)):
-            shutil.rmtree(stage)
-        self._move_out(unit)
-
-    def _move_out(self, unit: int) -> None:
-        for suffix in shards.SUFFIXES:
-            with contextlib.suppress(FileNotFoundError):
-                shards.staged(self._done / str(unit), suffix).replace(
-                    self.path / shards.shard_name(unit, suffix)
-                )
-
-    def done_units(self) -> set[int]:
-        return set(map(int, filter(str.isdigit, os.listdir(self._done))))
-
-    def is_done(self, unit: int) -> bool:
-        return (self._done / str(unit)).exists()
-
-    def result(self, unit: int) -> UnitResult:
-        with open(f"{self._done}/{unit}/result.json", "rb") as file:
-            return UnitResult(**json.loads(file.read()))
+    def done(self, units: Iterable[int]) -> dict[int, UnitResult]:
+        """The results of those of `units` that are done and still whole. It changes nothing."""
+        listed = sorted(self.ledger.units().intersection(units))
+        return {unit: result for unit in listed if (result := self.ledger.whole_result(unit))}
 
     def recover(self, units: Iterable[int], run: Path) -> dict[int, UnitResult]:
-        """The results of those of `units` that are done. One whose shard was lost since is no longer done."""
-        present, results = set(os.listdir(self.path)), {}
-        for unit in sorted(self.done_units().intersection(units)):
-            result = self.result(unit)
-            if result.shard_size and not self._is_whole(unit, result, present):
-                self._move_out(unit)
-                if not self._is_whole(unit, result, None):
-                    self._unfinish()
-                    (self._done / str(unit)).rename(self.stage(run))
-                    continue
-            results[unit] = result
+        """As `done`, but completes what a crash left half moved, and takes back units that lost a file."""
+        listed = self.ledger.units().intersection(units)
+        for unit in listed:
+            self.ledger.move_out(unit)
+        results = self.done(listed)
+        if doubtful := listed - results.keys():
+            sync(self.path)  # opening it makes NFS forget which names it believed to be missing
+            results |= self.done(doubtful)
+        if lost := sorted(listed - results.keys()):
+            self._withdraw(lost, run)
         return results
 
-    def _is_whole(self, unit: int, result: UnitResult, present: set[str] | None) -> bool:
-        names = [shards.shard_name(unit, suffix) for suffix in shards.SUFFIXES]
-        exists = (lambda name: (self.path / name).exists()) if present is None else present.__contains__
-        return all(map(exists, names)) and os.stat(f"{self.path}/{names[-1]}").st_size == result.shard_size
+    def _withdraw(self, units: list[int], run: Path) -> None:
+        _log.warning("some output in %s is missing or damaged, and has to be made again", self.path)
+        self._unfinish()
+        names = (name for unit in units for name in self.ledger.shard_names(unit))
+        replace_file(self.new_journal(), [journal.encode(names)], run)
+        for unit in units:
+            self.ledger.withdraw(unit, self.stage(run))
 
-    def is_finished(self, to: str) -> bool:
-        summaries = (REJECTS, indexes.WIDS_INDEX) if to == "shards" else (REJECTS,)
-        return self._finished.exists() and all((self.path / name).exists() for name in summaries)
+    def is_finished(self) -> bool:
+        names = journal.read(self._summaries) if self._finished.exists() else []
+        return bool(names) and all((self.path / name.decode()).exists() for name in names)
 
     def finish(
         self,
@@ -180,45 +177,53 @@ class Destination:
         run: Path,
     ) -> None:
         """Write the files that speak for the whole job. `rejects` are those that belong to no unit."""
-        replace_file(self.path / REJECTS, self._reject_lines(results, rejects), run)
+        ordered = sorted(results.items())
+        of_units = (self.ledger.reject_lines(unit) for unit, result in ordered if result.rejected)
+        summaries: dict[str, Iterable[bytes]] = {REJECTS: itertools.chain([reject_lines(rejects)], *of_units)}
         if names := "".join(name + "\n" for name in classes):
-            replace_file(self.path / CLASSES, [os.fsencode(names)], run)
+            summaries[CLASSES] = [os.fsencode(names)]
         if to == "shards":
             listed = (
-                (shards.shard_name(unit, ".tar"), result.converted, result.shard_size)
-                for unit, result in sorted(results.items())
-                if result.shard_size
+                (shards.shard_name(unit, ".tar"), result.converted, result.shard[".tar"])
+                for unit, result in ordered
+                if result.shard
             )
-            replace_file(self.path / indexes.WIDS_INDEX, [indexes.wids_index(listed)], run)
+            summaries[indexes.WIDS_INDEX] = [indexes.wids_index(listed)]
+        self._written.mkdir(exist_ok=True)
+        replace_file(self._summaries, [journal.encode(map(str.encode, summaries))], run)
+        for name, pieces in summaries.items():
+            replace_file(self.path / name, pieces, run)
         replace_file(self._finished, [], run)
 
-    def _reject_lines(self, results: dict[int, UnitResult], rejects: Iterable[Reject]) -> Iterator[bytes]:
-        yield reject_lines(rejects)
-        for unit in sorted(unit for unit, result in results.items() if result.rejected):
-            with (self._done / str(unit) / REJECTS).open("rb") as lines:
-                yield from lines
-
     def _unfinish(self) -> None:
-        (self.path / indexes.WIDS_INDEX).unlink(missing_ok=True)
+        if indexes.WIDS_INDEX.encode() in journal.read(self._summaries):
+            (self.path / indexes.WIDS_INDEX).unlink(missing_ok=True)
         self._finished.unlink(missing_ok=True)
 
     def discard(self) -> None:
         """Remove what gdsio wrote here, and nothing else."""
         if self.plan.exists():
+            self.readable_job()  # refuses a newer record, which could list its files in another way
+            foreign = set(map(os.fsencode, filter(is_reserved, os.listdir(self.path))))
+            foreign.difference_update(self._own_names())
+            self.refuse_existing(sorted(foreign))  # now, while that still costs nothing
             self._unfinish()
             self.plan.rename(self._discarded)
-        self._resume_discarding()
+            sync(self.record)
+        self.resume_discarding()
 
-    def _resume_discarding(self) -> None:
-        if not self._discarded.exists():
-            return
-        for unit in self.done_units() if self._done.exists() else ():
-            for suffix in reversed(shards.SUFFIXES):
-                (self.path / shards.shard_name(unit, suffix)).unlink(missing_ok=True)
-        for journal in self._written.glob("*"):
-            remove_journalled(journal, self.path)
-        for name in _SUMMARIES:
-            (self.path / name).unlink(missing_ok=True)
-        for folder in (self._done, self._written, self._discarded):
-            if folder.exists():
-                shutil.rmtree(folder)
+    def resume_discarding(self) -> None:
+        """Only for a run that is alone, or that has the turn to plan."""
+        if self._discarded.exists():
+            journal.remove_files(self._own_names(), self.path)
+            for folder in (self.ledger.folder, self._written, self._discarded):
+                if folder.exists():
+                    shutil.rmtree(folder)
+        elif not self.plan.exists() and (self.ledger.units() or self._finished.exists()):
+            raise UsageError(f"{self.record} has lost its plan; choose another folder, or empty this one")
+
+    def _own_names(self) -> Iterator[bytes]:
+        for unit in self.ledger.units():
+            yield from self.ledger.shard_names(unit)
+        for path in self._written.glob("*"):
+            yield from journal.read(path)

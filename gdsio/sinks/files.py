@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gdsio.columns import Spans
+from gdsio.sinks import journal
 from gdsio.sinks.entries import Entries
 from gdsio.storage.durable import sync_file_system
 
@@ -12,12 +13,12 @@ _FILES_PER_SYNC = 4096
 
 
 class FileWriter:
-    """Notes each name in `journal` before using it, so that `overwrite` knows which files are ours."""
+    """Notes each name in the journal `names` before using it."""
 
     route = "compat"
 
-    def __init__(self, stage: Path, dest: Path, journal: Path, to_host: Callable[[Spans], Spans]) -> None:
-        self._stage, self._dest, self._journal, self._to_host = stage, dest, journal, to_host
+    def __init__(self, stage: Path, dest: Path, names: Path, to_host: Callable[[Spans], Spans]) -> None:
+        self._stage, self._dest, self.names, self._to_host = stage, dest, names, to_host
         self._waiting: list[bytes] = []
         self.samples = self.size = 0
 
@@ -35,8 +36,8 @@ class FileWriter:
         return f"{self._stage}/{number}.partial"
 
     def _name_files(self) -> None:
-        with self._journal.open("ab") as journal:
-            journal.write(b"".join(name + b"\0" for name in self._waiting))
+        with self.names.open("ab") as names:
+            names.write(journal.encode(self._waiting))
         sync_file_system(self._stage)
         paths = [os.path.join(os.fsencode(self._dest), name) for name in self._waiting]
         for folder in set(map(os.path.dirname, paths)):
@@ -51,17 +52,3 @@ class FileWriter:
 
     def close(self) -> None:
         pass
-
-
-def remove_journalled(journal: Path, dest: Path) -> None:
-    """Remove the files that a journal names, and the folders that this leaves empty."""
-    names = [Path(os.fsdecode(name)) for name in journal.read_bytes().split(b"\0")[:-1]]
-    for name in names:
-        (dest / name).unlink(missing_ok=True)
-    for folder in sorted({parent for name in names for parent in name.parents[:-1]}, reverse=True):
-        if (
-            (dest / folder).is_dir()
-            and not (dest / folder).is_symlink()
-            and not any((dest / folder).iterdir())
-        ):
-            (dest / folder).rmdir()

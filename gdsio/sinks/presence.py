@@ -1,20 +1,26 @@
 """Which processes are working on a destination, told without file locks, which Lustre often lacks.
 
-Each run has a folder for its partial files, named after its process. Nothing relies on this being right:
-a run wrongly taken for dead loses its folder, and fails instead of corrupting anything.
+Each run has a folder for its partial files, named after its process, and everything that it writes passes
+through that folder. So a run that is wrongly taken for dead loses it and fails, but corrupts nothing.
 """
 
 import contextlib
 import hashlib
+import logging
 import os
+import re
 import shutil
 import threading
 import time
 import uuid
 from pathlib import Path
 
-_HEARTBEAT_SECONDS = 5
-SILENCE_SECONDS = 120
+HEARTBEAT_SECONDS, SILENCE_SECONDS = 5.0, 120.0
+POLL_SECONDS = 0.2
+
+_log = logging.getLogger("gdsio")
+_RUN = re.compile(r"\d+-(?P<machine>\w+)-(?P<pid>\d+)-(?P<birth>\w+)-\w+-(?P<manner>alone|part)")
+_ENDED = ".ended"
 
 
 def _machine() -> str:
@@ -22,58 +28,98 @@ def _machine() -> str:
     try:
         name = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
     except OSError:
-        name = os.uname().nodename
+        name = uuid.uuid4().hex  # nobody can look us up, so they go by the heartbeat
     return hashlib.sha256(name.encode()).hexdigest()[:12]
 
 
 def _birth(pid: int) -> str | None:
     """When a live process started, which tells it from a later one with its number."""
     try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except OSError:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
         return None
-    return None if state in "ZX" else fields[18]
+    return None if state in b"ZX" else fields[18].decode()
+
+
+def _last_beat(folder: Path) -> float | None:
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)  # NFS would answer a plain stat from its cache
+    except FileNotFoundError:
+        return None
+    try:
+        return os.fstat(descriptor).st_mtime
+    finally:
+        os.close(descriptor)
+
+
+def _remove(folder: Path) -> None:
+    """The rename comes first, so that whoever still writes there cannot finish a half-removed unit."""
+    ended = folder.with_suffix(_ENDED)
+    with contextlib.suppress(OSError):
+        folder.rename(ended)
+    for path in (ended, folder):
+        shutil.rmtree(path, ignore_errors=True)
 
 
 class Presence:
-    def __init__(self, runs: Path) -> None:
-        self._runs = runs
-        parts = (f"{time.time_ns():020}", _machine(), os.getpid(), _birth(os.getpid()), uuid.uuid4().hex[:8])
-        self.folder = runs / "-".join(map(str, parts))
+    """A run that is `alone` works beside no other. Parts work beside parts."""
+
+    def __init__(self, runs: Path, *, alone: bool) -> None:
+        self._runs, self._alone, self._machine = runs, alone, _machine()
+        process = f"{self._machine}-{os.getpid()}-{_birth(os.getpid())}"
+        manner = "alone" if alone else "part"
+        self.folder = runs / f"{time.time_ns():020}-{process}-{uuid.uuid4().hex[:8]}-{manner}"
         self.folder.mkdir(parents=True)
         self._leaving = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="gdsio-heartbeat", daemon=True)
         self._heart.start()
 
     def _beat(self) -> None:
-        while not self._leaving.wait(_HEARTBEAT_SECONDS):
+        while not self._leaving.wait(HEARTBEAT_SECONDS):
             with contextlib.suppress(OSError):
                 os.utime(self.folder)
 
     def is_alive(self, name: str) -> bool:
-        try:
-            _, machine, pid, birth, _ = name.split("-")
-            last_beat = (self._runs / name).stat().st_mtime
-        except (FileNotFoundError, ValueError):
+        if not (run := _RUN.fullmatch(name)) or (beat := _last_beat(self._runs / name)) is None:
             return False
-        if machine == _machine():
-            return str(_birth(int(pid))) == birth
+        if run["machine"] == self._machine:
+            return _birth(int(run["pid"])) == run["birth"]
         # Both times come from the file system, so the machines' clocks need not agree.
-        return self.folder.stat().st_mtime - last_beat < SILENCE_SECONDS
+        return self.folder.stat().st_mtime - beat < SILENCE_SECONDS
 
-    def earlier_runs(self) -> list[str]:
-        """Describes the live runs that began before this one, after clearing away what dead ones left."""
-        earlier = []
-        for name in os.listdir(self._runs):
-            if not self.is_alive(name):
-                shutil.rmtree(self._runs / name, ignore_errors=True)
-            elif name < self.folder.name:
-                _, machine, pid, *_ = name.split("-")
-                elsewhere = f" on another machine; if it has died, try again in {SILENCE_SECONDS} seconds"
-                earlier.append(f"process {pid}" + ("" if machine == _machine() else elsewhere))
-        return earlier
+    def rival(self) -> str | None:
+        """Wait until nobody is in the way, or describe the run that is.
+
+        Every run makes its folder before it looks, so of two that start together at least one sees the
+        other. The later one then leaves, which the earlier one waits a little for.
+        """
+        patience = time.monotonic() + 3 * HEARTBEAT_SECONDS
+        first_beats: dict[str, float | None] = {}
+        while rivals := [run for run in self._others() if self._alone or run["manner"] == "alone"]:
+            for run in rivals:
+                is_local, beat = run["machine"] == self._machine, _last_beat(self._runs / run[0])
+                if not is_local and not first_beats:
+                    _log.warning(
+                        "waiting up to %.0f s to see whether a run on another machine has died",
+                        SILENCE_SECONDS,
+                    )
+                is_working = beat is not None and (is_local or first_beats.setdefault(run[0], beat) != beat)
+                if is_working and (run[0] < self.folder.name or time.monotonic() > patience):
+                    return f"process {run['pid']}" + ("" if is_local else " on another machine")
+            time.sleep(POLL_SECONDS)
+        return None
+
+    def _others(self) -> list[re.Match[str]]:
+        """The other live runs, after clearing away what dead ones left."""
+        others = []
+        for name in set(os.listdir(self._runs)) - {self.folder.name}:
+            if (run := _RUN.fullmatch(name)) and self.is_alive(name):
+                others.append(run)
+            else:
+                _remove(self._runs / name)
+        return others
 
     def leave(self) -> None:
         self._leaving.set()
         self._heart.join()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        _remove(self.folder)

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from gdsio.columns import Spans
 from gdsio.errors import Reject
-from gdsio.sinks.destination import REJECTS, Destination, UnitResult, reject_lines
+from gdsio.sinks.destination import Destination, reject_lines
 from gdsio.sinks.entries import Entries
 from gdsio.sinks.files import FileWriter
-from gdsio.sinks.shards import ShardWriter
+from gdsio.sinks.ledger import REJECTS, UnitResult
+from gdsio.sinks.shards import SUFFIXES, ShardWriter, staged
 from gdsio.storage.appending import Appender
 
 
@@ -21,13 +22,13 @@ class UnitWriter:
         create: Callable[[Path], Appender],
         to_host: Callable[[Spans], Spans],
     ) -> None:
-        self._destination, self._to = destination, to
+        self._ledger = destination.ledger
         self._stage = stage = destination.stage(run)
         self._rejected, self._open = 0, True
         self.output = (
             ShardWriter(stage, create)
             if to == "shards"
-            else FileWriter(stage, destination.path, destination.journal(stage), to_host)
+            else FileWriter(stage, destination.path, destination.new_journal(), to_host)
         )
 
     def add(self, entries: Entries, rejects: Sequence[Reject] = ()) -> None:
@@ -41,11 +42,16 @@ class UnitWriter:
     def commit(self, unit: int) -> UnitResult:
         self.output.finish()
         self.close()
-        result = UnitResult(
-            self.output.samples, self._rejected, self.output.size if self._to == "shards" else 0
-        )
-        self._destination.commit(unit, self._stage, result)
+        result = self._result()
+        self._ledger.commit(unit, self._stage, result)
         return result
+
+    def _result(self) -> UnitResult:
+        samples = self.output.samples
+        if isinstance(self.output, FileWriter):
+            return UnitResult(samples, self._rejected, {}, self.output.names.name)
+        sizes = {suffix: staged(self._stage, suffix).stat().st_size for suffix in SUFFIXES if samples}
+        return UnitResult(samples, self._rejected, sizes, None)
 
     def close(self) -> None:
         if self._open:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gdsio.errors import GdsioError, MachineError
+from gdsio.errors import MachineError
 
 
 @contextlib.contextmanager
@@ -16,8 +16,6 @@ def disk_errors(dest: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if isinstance(error, GdsioError):
-            raise
         where = os.fsdecode(error.filename) if isinstance(error.filename, str | bytes | Path) else dest
         raise MachineError(f"cannot write {where}: {error.strerror or error}") from error
 
