@@ -10,31 +10,30 @@ from typing import NamedTuple, Self
 
 from gdsio.inspection.result import Problem, problem
 from gdsio.sinks.indexes import WIDS_INDEX
+from gdsio.sinks.ledger import REJECTS
 from gdsio.sources import Catalog
-from gdsio.sources.kinds import cause_of, has_tar_name, is_hidden
+from gdsio.sources.kinds import TAR_SUFFIXES, cause_of, has_tar_name, is_hidden
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})((?:-of-([0-9]{1,18}))?)(\.[a-z][a-z2.]*)", re.DOTALL)
+_TAR_SUFFIX = re.compile("|".join(re.escape(suffix) + "$" for suffix in TAR_SUFFIXES))
 _COMPANION = re.compile(r"(.*)(?:\.idx|\.parquet|_stats\.json)", re.DOTALL)
 _IMG2DATASET_STATS = re.compile(r"([0-9]+)_stats\.json")
 
 
 class Series(NamedTuple):
-    """Names that differ only in a number of so many digits."""
+    """Names that differ only in a number."""
 
     start: str
-    digits: int
     end: str
     total: int | None  # from names like `train-003-of-128.tar`
 
     @classmethod
-    def of(cls, name: str) -> tuple[Self, int] | None:
+    def of(cls, name: str) -> tuple[Self, str] | None:
+        """The series of a name, and its number as written."""
         if not (match := _NUMBERED.fullmatch(name)):
             return None
         start, number, of, total, suffix = match.groups()
-        return cls(start, len(number), of + suffix, int(total) if total else None), int(number)
-
-    def name(self, number: int) -> str:
-        return f"{self.start}{number:0{self.digits}}{self.end}"
+        return cls(start, of + suffix, int(total) if total else None), number
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class ShardFolder:
     @property
     def may_skip_numbers(self) -> bool:
         """A job writes no shard whose samples were all bad. A copy of its output may lack its record."""
-        return self.is_job or {WIDS_INDEX, "rejects.jsonl"} <= self.names
+        return self.is_job or {WIDS_INDEX, REJECTS} <= self.names
 
     @cached_property
     def is_img2dataset(self) -> bool:
@@ -81,29 +80,28 @@ class ShardFolder:
 
     def gaps(self) -> Iterator[Problem]:
         """Numbered shards that left a companion behind, or are absent from a mostly complete series."""
-        present: defaultdict[Series, set[int]] = defaultdict(set)
+        present: defaultdict[Series, list[str]] = defaultdict(list)
         for series, number in filter(None, map(Series.of, self.tars)):
-            present[series].add(number)
-        lost = {
-            series.name(number): "the shards numbered around it are there"
-            for series, numbers in present.items()
-            for number in _absent(series, numbers)
-        }
+            present[series].append(number)
+        reason = "most of its series is there"
+        lost = {name: reason for series, numbers in present.items() for name in _absent(series, numbers)}
         for companion in filter(None, map(_COMPANION.fullmatch, sorted(self.names))):
             if (found := Series.of(name := f"{companion[1]}.tar")) and found[0] in present:
                 lost[name] = f"{companion[0]} is there"
-        for name in sorted(lost.keys() - self.names):
+        stems = {_TAR_SUFFIX.sub("", name) for name in self.names if has_tar_name(name)}
+        for name in sorted(name for name in lost if _TAR_SUFFIX.sub("", name) not in stems):
             yield problem(
                 "missing shard", os.path.join(self.path, name), f"no such file, though {lost[name]}"
             )
 
 
-def _absent(series: Series, numbers: set[int]) -> set[int]:
+def _absent(series: Series, written: list[str]) -> list[str]:
     """Years, sizes and class identifiers are numbers too, but they do not count up from 0 or 1."""
+    numbers, digits = set(map(int, written)), min(map(len, written))
     first, stop = min(numbers), max(max(numbers) + 1, series.total or 0)
     if first > 1 or stop - first >= 2 * len(numbers):
-        return set()
-    return set(range(first, stop)) - numbers
+        return []
+    return [f"{series.start}{number:0{digits}}{series.end}" for number in set(range(first, stop)) - numbers]
 
 
 def shard_folders(catalog: Catalog) -> list[ShardFolder]:

@@ -1,0 +1,142 @@
+"""Counts, classes, formats and sizes, and the bad files that decoding finds."""
+
+import tempfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gdsio
+from gdsio.inspection import preview
+from gdsio.inspection.reading import evenly_spread
+from tests.forge import after_start, exif, segment
+from tests.inspection.datasets import JPEG, PNG, problems_of, shard
+from tests.outputs import write_files, write_tar
+from tests.pictures import awkward_cases, encoded, photo
+
+pytestmark = pytest.mark.filterwarnings("ignore:Corrupt EXIF")  # which real workers keep to themselves
+
+
+def test_a_folder(tmp_path):
+    turned = encoded(photo(50, 10), exif=exif(6), progressive=True)
+    files = {"cat/a.jpg": JPEG, "cat/a.txt": b"purr", "cat/b.jpg": PNG, "dog/c.jpeg": turned}
+    write_files(tmp_path, files | {"dog/notes.md": b"?"})
+    sizes = sorted(map(len, (JPEG, PNG, turned)))
+    assert gdsio.inspect(tmp_path).to_dict() == {
+        "samples": 3,
+        "shards": 0,
+        "ignored": 1,
+        "total_bytes": sum(sizes) + 4,
+        "image_bytes": dict(zip(("min", "median", "max"), sizes, strict=True)),
+        "fields": {"txt": 1},
+        "classes": {"cat": 2, "dog": 1},
+        "sampled": False,
+        "examined": 3,
+        "formats": {"JPEG": 2, "PNG": 1},
+        "width": {"min": 10, "median": 20, "max": 40},
+        "height": {"min": 24, "median": 30, "max": 50},
+        "gpu_share": 1 / 3,
+        "decoded_by": None,
+        "problems": [],
+        "rejects": [],
+        "written": [],
+    }
+
+
+def test_a_large_set_is_sampled_but_its_labels_are_all_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr("gdsio.inspection.survey.SAMPLE_SIZE", 100)
+    members = {}
+    for number in range(1000):  # a plain stride of ten would meet nothing but PNGs
+        members |= {f"{number}.jpg": JPEG if number % 10 else PNG, f"{number}.cls": b"%d\n" % (number % 250)}
+    found = gdsio.inspect(write_tar(tmp_path / "a.tar", members))
+    assert (found.samples, found.sampled, found.examined) == (1000, True, 100)
+    assert sum(found.formats.values()) == 100 and 3 <= found.formats["PNG"] <= 20
+    assert list(found.classes.items()) == [(str(label), 4) for label in range(250)]
+
+
+@pytest.mark.parametrize("total", [101, 199, 1000, 10**9])
+def test_the_sample_takes_one_from_each_stretch(total):
+    picks, stretches = evenly_spread(total, 100), np.arange(100)
+    assert ((stretches * total // 100 <= picks) & (picks < (stretches + 1) * total // 100)).all()
+
+
+def test_headers_far_into_a_file(tmp_path):
+    files = {
+        "late.jpg": after_start(JPEG, segment(0xFE, bytes(60_000)) * 3),
+        "long.jpg": encoded(photo(1000, 800), quality=100),
+        "long.tif": encoded(photo(480, 360), "TIFF", compression="tiff_lzw"),
+        "long.webp": encoded(photo(480, 360), "WEBP", lossless=True, method=0),
+        "long.png": encoded(photo(480, 360), "PNG"),
+    }
+    assert min(map(len, files.values())) > 128 << 10
+    found = gdsio.inspect([write_files(tmp_path, {name: data}) / name for name, data in files.items()])
+    assert (found.rejects, found.gpu_share) == ([], 2 / 5)
+    assert found.width == {"min": 40, "median": 480, "max": 1000}
+
+
+def test_classes_of_lists_and_of_cls_files(tmp_path):
+    write_files(tmp_path, {f"images/{name}.jpg": JPEG for name in "abcd"})
+    (tmp_path / "list.csv").write_text("path,label\nimages/a.jpg,dog\nimages/b.jpg,cat\nimages/c.jpg,dog\n")
+    assert list(gdsio.inspect(tmp_path / "list.csv").classes.items()) == [("cat", 1), ("dog", 2)]
+    write_files(tmp_path / "images", {"a.cls": b"0", "b.cls": b"\xef\xbb\xbf7\r\n", "c.cls": b"tabby"})
+    found = gdsio.inspect(tmp_path)
+    assert (found.classes, found.fields) == ({"images": 1, "0": 1, "7": 1}, {"cls": 3})
+    assert [(each["kind"], "tabby" in each["detail"]) for each in found.problems] == [("bad labels", True)]
+
+
+@pytest.mark.parametrize("decode", [False, True])
+def test_compressed_tars_leave_no_scratch(tmp_path, monkeypatch, decode):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    tars = [shard(tmp_path / f"{name}.tgz", mode="w:gz") for name in "abcdef"]
+    sources = [*tars[:3], shard(tmp_path / "plain.tar"), *tars[3:]]
+    found = gdsio.inspect(sources, decode=decode, device="cpu", workers=1)
+    assert (found.formats, found.classes, found.problems) == ({"JPEG": 21}, {"0": 14, "1": 7}, [])
+    assert not list(scratch.iterdir())
+
+
+def test_decoding_finds_the_bad_files(tmp_path, backend):
+    cases = {f"{number:03}.jpg": case for number, case in enumerate(awkward_cases())}
+    write_tar(tmp_path / "a.tar", {name: case.data for name, case in cases.items()})
+    steps = []
+    found = gdsio.inspect(tmp_path, decode=True, progress=lambda *step: steps.append(step), **backend)
+    bad = {name: case.reason for name, case in cases.items() if case.picture is None}
+    assert [reject.member for reject in found.rejects] == list(bad)
+    assert all(bad[reject.member] in reject.reason for reject in found.rejects)
+    assert problems_of(found) == [("unreadable files", "a.tar")]
+    assert sum(found.formats.values()) == sum(found.decoded_by.values()) == len(cases) - len(bad)
+    assert steps[-1] == (len(cases), len(cases))
+
+
+@pytest.mark.parametrize("codec", ["nvimgcodec", "resident"])
+def test_the_gpu_share_is_what_a_gpu_decodes(tmp_path, cuda, codec):
+    narrow, grey = encoded(photo(4, 30)), encoded(photo(30, 30).convert("L"))
+    progressive = encoded(photo(30, 30), progressive=True)
+    files = [JPEG, narrow, grey, progressive, PNG]
+    write_files(tmp_path, {f"{number}.jpg": data for number, data in enumerate(files)})
+    decoded = gdsio.inspect(tmp_path, decode=True, device="cuda", codec=codec, workers=1)
+    assert gdsio.inspect(tmp_path, codec=codec).gpu_share == decoded.decoded_by[codec] / 5 > 0
+
+
+def test_the_preview_shows_each_sample_in_order(tmp_path):
+    colours = [(number * 25, 200, 0) for number in range(10)]
+    files = {f"é猫/{n}.png": encoded(Image.new("RGB", (30, 30), rgb), "PNG") for n, rgb in enumerate(colours)}
+    source, path = write_files(tmp_path / "in", files | {"é猫/z.jpg": JPEG[:-200]}), tmp_path / "sheet.png"
+    for _ in range(2):
+        found = gdsio.inspect(source, preview=path)
+    assert found.written == [str(path)] and problems_of(found) == [("unreadable files", "z.jpg")]
+    sheet = np.asarray(Image.open(path))
+    for place, rgb in enumerate(colours):
+        row, column = divmod(place, preview.COLUMNS)
+        top, left = 8 + row * (preview.SIDE + 40), 8 + column * (preview.SIDE + 8)
+        assert (sheet[top : top + preview.SIDE, left : left + preview.SIDE] == rgb).all()
+        for line in (top + preview.SIDE, top + preview.SIDE + 16):
+            assert sheet[line + 2 : line + 16, left : left + preview.SIDE].min() < 100
+
+
+@pytest.mark.parametrize("name", ["a.png", "sheet.jpg", "nowhere/sheet.png"])
+def test_the_preview_refuses_a_wrong_place(tmp_path, name):
+    write_files(tmp_path, {"a.png": PNG})
+    with pytest.raises(gdsio.UsageError, match=name):
+        gdsio.inspect(tmp_path, preview=tmp_path / name)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [PNG]
