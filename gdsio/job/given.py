@@ -61,6 +61,9 @@ def for_engine(stacks: list[Any], layout: str, gpu: int | None) -> list[Array]:
 
 def _wait_for(stacks: list[Any], gpus: set[Any]) -> None:
     """Any stream may have made the pixels, so wait for the whole GPU."""
+    for stack in stacks:
+        if hasattr(stack, "block_until_ready"):  # JAX may not even have queued the work yet
+            stack.block_until_ready()
     for gpu in gpus:
         if any(type(stack).__module__.startswith("torch") for stack in stacks):
             sys.modules["torch"].cuda.synchronize(gpu)
@@ -81,30 +84,48 @@ def _on_host(array: Any) -> Array:
     )
 
 
+def _is_list_of(count: int, values: Any) -> bool:
+    return isinstance(values, Sequence) and not isinstance(values, str | bytes) and len(values) == count
+
+
+def _plain(value: Any) -> Any:
+    """An array's or a tensor's scalar as Python's own."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def _as_name(kind: str, value: Any) -> str:
+    value = _plain(value)
+    try:
+        name = os.fsdecode(os.fsencode(str(value) if isinstance(value, int) else value))
+    except (TypeError, UnicodeError):
+        raise UsageError(f"a {kind} must be text, a path or a whole number, not {value!r}") from None
+    if "\0" in name:
+        raise UsageError(f"the {kind} {name!r} holds a NUL character")
+    return name
+
+
 def sidecars_of(fields: Any, count: int, extension: str) -> list[dict[str, bytes]]:
     """Each sample's sidecars by safe field name, from a dict per sample or a dict of columns."""
     if isinstance(fields, Mapping):
         columns = [column.tolist() if hasattr(column, "tolist") else column for column in fields.values()]
-        if any(not isinstance(column, list | tuple) or len(column) != count for column in columns):
+        if not all(_is_list_of(count, column) for column in columns):
             raise UsageError(f"each column of fields must be a list of {count} values, one per image")
         fields = [dict(zip(fields, row, strict=True)) for row in zip(*columns, strict=True)] or None
     fields = [{}] * count if fields is None else fields
-    if (
-        not isinstance(fields, Sequence)
-        or len(fields) != count
-        or not all(isinstance(own, Mapping) for own in fields)
-    ):
+    if not _is_list_of(count, fields) or not all(isinstance(own, Mapping) for own in fields):
         raise UsageError(f"fields must be a list of {count} dicts, one per image, or a dict of such lists")
     sidecars = []
     for own in fields:
-        names = safe_fields(b"", *(os.fsencode(str(name).lstrip(".").replace("/", "_")) for name in own))[1:]
+        names = safe_fields(
+            b"", *(os.fsencode(_as_name("field", name).lstrip(".").replace("/", "_")) for name in own)
+        )[1:]
         renamed = (RENAMED_PREFIX + name if name == extension else name for name in names)
         sidecars.append(dict(zip(renamed, itertools.starmap(_as_member, own.items()), strict=True)))
     return sidecars
 
 
 def _as_member(name: object, value: Any) -> bytes:
-    value = value.item() if getattr(value, "ndim", None) == 0 else value
+    value = _plain(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     try:
@@ -129,17 +150,12 @@ class Keys:
 
     def check(self, keys: Any, count: int) -> list[str]:
         keys = keys.tolist() if hasattr(keys, "tolist") else keys
-        if isinstance(keys, str | bytes) or not isinstance(keys, Sequence) or len(keys) != count:
+        if not _is_list_of(count, keys):
             raise UsageError(f"keys must be a list of {count} names, one per image")
-        names, seen = (
-            [os.fsdecode(key) if isinstance(key, bytes | os.PathLike) else str(key) for key in keys],
-            set(),
-        )
+        names, seen = [_as_name("key", key) for key in keys], set()
         for name in names:
             if name in self._given or name in seen:
                 raise UsageError(f"the key {name!r} was given twice")
-            if "\0" in name:
-                raise UsageError(f"the key {name!r} holds a NUL character")
             seen.add(name)
         return names
 

@@ -6,6 +6,7 @@ import os
 import weakref
 from collections.abc import Sequence
 from json.encoder import encode_basestring_ascii as quoted
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from gdsio.sinks.destination import Destination, UnitResult
 from gdsio.sinks.entries import Entries
 from gdsio.sinks.units import UnitWriter
 from gdsio.storage.durable import disk_errors
+from gdsio.text import printable
 
 _OPTIONS = [
     *Pixels.names(),
@@ -46,12 +48,14 @@ class Writer:
         refuse_unknown(options, _OPTIONS)
         self._layout = ArrayFormat.pick(options).layout
         self._settings = settings = Settings.of({name: options[name] for name in options.keys() - {"layout"}})
+        if "," in (device := settings.hardware.device) or device == "all":
+            raise UsageError(f"device {device} names several GPUs; use one per Writer")
         self._destination = destination = Destination(dest)
         self._keys = given.Keys("paths" if settings.dataset.to == "files" else "keys")
         self._engine: Engine | None = None
         self._unit: UnitWriter | None = None
         self._results: dict[int, UnitResult] = {}
-        self._tally, self._count, self._is_open = Tally(), 0, True
+        self._tally, self._count, self._pid = Tally(), 0, os.getpid()
         if fallback := self._choose(None, 0).fallback:
             _log.warning("running on the CPU: %s", fallback)
         with contextlib.ExitStack() as stack:
@@ -65,7 +69,12 @@ class Writer:
             destination.refuse_foreign()
             destination.begin(destination.stage(self._run), {"options": settings.identity})
             self._resources = stack.pop_all()
-        weakref.finalize(self, _abandon, self._resources, os.getpid())
+        self._unit_closer = contextlib.ExitStack()
+        self._if_dropped = weakref.finalize(self, _abandon, self._resources, self._pid, destination.path)
+
+    @property
+    def _is_open(self) -> bool:
+        return self._if_dropped.alive and self._pid == os.getpid()
 
     def _choose(self, size: tuple[int, int] | None, gpu: int) -> Choice:
         settings, writes = self._settings, str(self._destination.path)
@@ -87,7 +96,9 @@ class Writer:
             fields: A dict per image, or a dict of lists, from extension to bytes, text or JSON data.
         """
         if not self._is_open:
-            raise GdsioError(f"the Writer of {self._destination.path} is closed")
+            raise GdsioError(
+                f"the Writer of {self._destination.path} is closed, or belongs to another process"
+            )
         stacks = given.stacks_of(images, self._layout)
         names = self._keys.check(keys, sum(map(len, stacks)))
         sidecars = given.sidecars_of(fields, len(names), self._settings.encoding.extension)
@@ -109,6 +120,7 @@ class Writer:
         height, width = stack.shape[1:3] if self._layout == "hwc" else stack.shape[2:]
         choice = self._choose((width, height), given.gpu_of(stack) or 0)
         self._engine = self._resources.enter_context(open_engine(choice, self._settings.recipe))
+        self._resources.push(self._unit_closer)
         return self._engine
 
     def _store(
@@ -124,6 +136,7 @@ class Writer:
                 self._unit = UnitWriter(
                     self._destination, self._run, self._settings.dataset.to, engine.create, engine.to_host
                 )
+                self._unit_closer.callback(self._unit.close)
             self._unit.add(entries)
             self._count, start = self._count + len(entries), rows.stop
             if self._count % per_unit == 0:
@@ -148,6 +161,7 @@ class Writer:
             self._results[len(self._results)] = self._unit.commit(len(self._results))
             self._tally.written_over[self._unit.output.route] += self._unit.output.size
             self._unit = None
+            self._unit_closer.close()
 
     @property
     def stats(self) -> dict[str, Any]:
@@ -174,10 +188,9 @@ class Writer:
             self._end()
 
     def _end(self) -> None:
-        self._is_open = False
-        if self._unit:
-            self._unit.close()
-        self._resources.close()
+        if self._is_open:
+            self._if_dropped.detach()
+            self._resources.close()
 
     def __enter__(self) -> Self:
         return self
@@ -186,6 +199,7 @@ class Writer:
         self._end() if kind else self.close()
 
 
-def _abandon(resources: contextlib.ExitStack, pid: int) -> None:
+def _abandon(resources: contextlib.ExitStack, pid: int, path: Path) -> None:
     if pid == os.getpid():  # a forked child must leave its parent's files alone
+        _log.warning("%s is unfinished: its Writer was never closed", printable(str(path)))
         resources.close()

@@ -2,21 +2,21 @@
 
 import contextlib
 import dataclasses
-import functools
-import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from gdsio.columns import Ints, Spans, bounds_of
 from gdsio.errors import Reject, UsageError
 from gdsio.loading.batch import Batch, images_of, take
-from gdsio.loading.lifetime import Keeper, choose_for_loading, in_loader_worker
+from gdsio.loading.epochs import Seat
+from gdsio.loading.lifetime import Closing, Keeper
+from gdsio.loading.opening import Opener, loader_worker
 from gdsio.loading.rejects import RejectList
-from gdsio.loading.settings import PictureSettings
-from gdsio.options import ArrayFormat
-from gdsio.pipeline import Engine, open_engine
+from gdsio.loading.settings import PICTURE_OPTIONS, PictureSettings
+from gdsio.options import ArrayFormat, refuse_unknown
+from gdsio.pipeline import Engine
 from gdsio.pipeline.batches import Packet, Reasons
 from gdsio.sources import NO_LABEL
 from gdsio.transform.chance import Tickets, tickets_for
@@ -60,31 +60,24 @@ class Engines:
     """Opens an engine when one is first needed, in whichever process that is."""
 
     def __init__(self, settings: PictureSettings) -> None:
-        self._settings, self._has_opened = settings, False
+        self._opener = Opener(settings)
         self._keeper: Keeper[Engine] = Keeper()
 
     @contextlib.contextmanager
-    def lend(self, gpu: int = 0, neighbours: int = 1) -> Iterator[Engine]:
-        engine, reusable = self._keeper.take(functools.partial(self._open, gpu, neighbours)), False
+    def lend(self, seat: Seat) -> Iterator[Engine]:
+        engine = self._keeper.take(lambda: self._opener.open(seat, forked=self._keeper.is_forked))
+        reusable = False
         try:
             yield engine
             reusable = True
         finally:
             self._keeper.give_back(engine, reusable=reusable)
 
-    def _open(self, gpu: int, neighbours: int) -> Engine:
-        forked, hardware = self._keeper.is_forked, self._settings.hardware
-        choice = choose_for_loading(
-            hardware, forked=forked, reads=[], gpu=gpu, neighbours=neighbours, quiet=self._has_opened
-        )
-        self._has_opened = True
-        return open_engine(choice, self._settings.recipe, in_process=forked or in_loader_worker())
-
     def close(self) -> None:
         self._keeper.close()
 
 
-class Decoder:
+class Decoder(Closing):
     """Turns a list of encoded images into a `Batch`, with `Reader`'s picture options.
 
     It touches no GPU until it is called, and can be pickled, so a Dataset may make one in `__init__`.
@@ -92,6 +85,7 @@ class Decoder:
     """
 
     def __init__(self, *, on_error: str = "skip", **options: Any) -> None:
+        refuse_unknown(options, [*PICTURE_OPTIONS, "on_error"])
         self._settings = PictureSettings.of(options)
         self._engines, self._rejects = Engines(self._settings), RejectList(on_error)
         self._seen = 0
@@ -107,7 +101,7 @@ class Decoder:
         if not count:
             return batch
         tickets = tickets_for(first + places, self._settings.recipe.augmentation.seed, _worker_stream())
-        with self._engines.lend() as engine:
+        with self._engines.lend(Seat()) as engine:
             sizes = np.fromiter(map(len, views), np.int64)
             (decoded,), reasons = decode_together(engine, self._settings.form, views, sizes, [count], tickets)
             batch = dataclasses.replace(batch, images=decoded)
@@ -125,13 +119,7 @@ class Decoder:
         """Free threads, processes and memory until the next call. Batches already taken stay valid."""
         self._engines.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
 
 def _worker_stream() -> int:
     """Every DataLoader worker has a copy of the same Decoder in every epoch, and must not crop alike."""
-    return int(sys.modules["torch.utils.data"].get_worker_info().seed) if in_loader_worker() else 0
+    return int(worker.seed) if (worker := loader_worker()) else 0

@@ -16,9 +16,9 @@ _WINDOW = 1 << 15  # places shuffled at once
 class Seat:
     """One process's place among those that share the epochs."""
 
-    rank: int
-    world_size: int
-    last_batch: str
+    rank: int = 0
+    world_size: int = 1
+    last_batch: str = "keep"
     gpu: int = 0  # the GPU that `auto` and `cuda` mean
     neighbours: int = 1  # processes that share this machine's cores
 

@@ -1,5 +1,6 @@
 """One pass of a reader: an engine, and the batches that it makes of an epoch."""
 
+import dataclasses
 import logging
 import os
 import shutil
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdsio.columns import Array, Ints, Mask
+from gdsio.columns import Array, Ints, Mask, bounds_of
 from gdsio.errors import BadInputError, Reject
 from gdsio.loading.batch import Batch, fill, images_of, take
 from gdsio.loading.epochs import Epoch
@@ -25,19 +26,20 @@ from gdsio.transform.values import level_table
 
 _log = logging.getLogger("gdsio")
 _RUN_OUTPUT_BYTES = 768 << 20
-_RUNS_AHEAD, _LARGE_RUNS_AHEAD = 5, 3
+_RUNS_AHEAD, _FEWEST_RUNS_AHEAD = 5, 3
 _SAMPLES_WEIGHED = 1024
 _SPARE_SEARCH = 32
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """How batches are handed over. `memory` is where undecoded bytes go, or None to decode."""
+    """How batches are handed over."""
 
     batch_size: int
     form: ArrayFormat
     prefetch: int | None
-    memory: str | None
+    memory: str | None  # where undecoded bytes go, or None to decode
+    places_labels: bool
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Step:
 
     batch: Batch | None
     rejects: dict[int, Reject]
+    labels: Array = None  # in the same kind of memory as the images, if the delivery places them
 
 
 @dataclass(frozen=True)
@@ -64,9 +67,10 @@ def run_shape(engine: Engine, form: ArrayFormat, batch_size: int, prefetch: int 
     batch_bytes = batch_size * 3 * width * height * level_table(form).itemsize
     batches = max(1, min(engine.batch_images // batch_size, _RUN_OUTPUT_BYTES // batch_bytes))
     if prefetch is None:
-        return batches, _LARGE_RUNS_AHEAD if batch_bytes > _RUN_OUTPUT_BYTES else _RUNS_AHEAD
-    batches = min(batches, max(1, prefetch // 2))
-    return batches, prefetch // batches + 1
+        return batches, _FEWEST_RUNS_AHEAD if batch_bytes > _RUN_OUTPUT_BYTES else _RUNS_AHEAD
+    held = prefetch + 1  # with the one that the caller has
+    batches = max(1, min(batches, held // _FEWEST_RUNS_AHEAD))
+    return batches, held // batches
 
 
 class Feed:
@@ -172,7 +176,20 @@ class Feed:
             steps.append(
                 Step(self._without(batch, np.array(bad) - rows.start, run.refill) if bad else batch, rejects)
             )
-        return steps
+        return self._with_labels(steps)
+
+    def _with_labels(self, steps: list[Step]) -> list[Step]:
+        """Labels in torch's own GPU memory would be safe on one stream only. The engine's is safe on any."""
+        columns = [step.batch.labels if step.batch else np.empty(0, np.int64) for step in steps]
+        if not self._delivery.places_labels or not len(labels := np.concatenate(columns)):
+            return steps
+        if self._delivery.memory != "host":
+            labels = self.engine.stack([labels])[0]
+        bounds = bounds_of(np.array(list(map(len, columns)))).tolist()
+        return [
+            dataclasses.replace(step, labels=labels[start:stop])
+            for step, start, stop in zip(steps, bounds, bounds[1:], strict=False)
+        ]
 
     def _without(self, batch: Batch, bad: Ints, refill: bool) -> Batch | None:
         rows = np.arange(len(batch))
@@ -183,7 +200,7 @@ class Feed:
         rows[bad] = np.resize(good, len(bad))
         return fill(batch, rows, rows != np.arange(len(batch)), self.engine)
 
-    def spare_batch(self, epoch: int) -> Batch:
+    def spare_step(self, epoch: int) -> Step:
         """A batch of nothing but padding, to stand in for one whose samples were all bad."""
         count, size = len(self._catalog.samples), self._delivery.batch_size
         for start in range(0, count, _SPARE_SEARCH):
@@ -191,7 +208,8 @@ class Feed:
             work = self._request(numbers, np.ones(len(numbers), bool), epoch, refill=False)
             for step in self._fetch(work) if self._delivery.memory else self._load(*work):
                 if step.batch:
-                    return take(step.batch, np.resize(np.arange(len(step.batch)), size), self.engine)
+                    batch = take(step.batch, np.resize(np.arange(len(step.batch)), size), self.engine)
+                    return self._with_labels([Step(batch, {})])[0]
         raise BadInputError("not one image of the sources could be read; see the reader's rejects")
 
     def close(self) -> None:

@@ -1,43 +1,67 @@
 """Engines that outlive a call, and stay safe across forks, pickling, garbage collection and exit."""
 
-import dataclasses
-import logging
+import abc
+import contextlib
+import functools
+import multiprocessing.util
 import os
-import sys
 import threading
-import warnings
 import weakref
-from collections.abc import Callable
-from typing import Any, Generic, Protocol, TypeVar
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, Generic, Protocol, Self, TypeVar
 
-from gdsio.cuda.driver import FORKED
-from gdsio.errors import UnavailableError
-from gdsio.options import Hardware
-from gdsio.parallel import usable_cores
-from gdsio.pipeline import Choice, choose
-from gdsio.pipeline.choice import gpu_wish
+from gdsio.errors import GdsioError
 
-_log = logging.getLogger("gdsio")
 _BACKGROUND_THREADS = ("gdsio-", "ExecutorManagerThread", "QueueFeederThread")
-_inherited: list[object] = []  # a parent's threads and CUDA objects, which a forked child must never free
-_warned_in: set[int] = set()
+_BEFORE_QUEUES_CLOSE = 100
 
 
 class Closable(Protocol):
     def close(self) -> None: ...
 
 
+class Closing(abc.ABC):
+    """Closes itself at the end of `with`."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+Item = TypeVar("Item")
 Resource = TypeVar("Resource", bound=Closable)
+# Every open resource, with its process. A forked child so keeps its parent's CUDA objects from being freed.
+_owners: dict[Closable, int] = {}
+
+
+def _is_usable(resource: Closable) -> bool:
+    """Whether it is open, and this process's own."""
+    return _owners.get(resource) == os.getpid()
+
+
+def while_usable(resource: Closable, items: Iterator[Item]) -> Iterator[Item]:
+    """The `items` that `resource` makes. Waiting for one would never end once its threads are gone."""
+    while _is_usable(resource):
+        try:
+            yield next(items)
+        except StopIteration:
+            return
+    raise GdsioError("this iteration has ended: it was closed, or the process was forked; start another")
 
 
 class Keeper(Generic[Resource]):
     """Holds open resources, and closes them when it is closed or dropped, or at exit."""
 
     def __init__(self) -> None:
-        self._born_in = self._pid = os.getpid()
-        self._open: list[Resource] = []
+        self._born_in = os.getpid()
+        self._open: set[Resource] = set()
         self._idle: list[Resource] = []
-        self._finalizer = weakref.finalize(self, _close_all, self._open, self._pid)
+        weakref.finalize(self, _close, self._open)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
@@ -46,75 +70,45 @@ class Keeper(Generic[Resource]):
     def is_forked(self) -> bool:
         return self._born_in != os.getpid()
 
-    def _forget_parents(self) -> None:
-        if self._pid != os.getpid():
-            self._finalizer()
-            self._pid, self._open, self._idle = os.getpid(), [], []
-            self._finalizer = weakref.finalize(self, _close_all, self._open, self._pid)
-
     def take(self, make: Callable[[], Resource]) -> Resource:
-        self._forget_parents()
-        try:
-            return self._idle.pop()
-        except IndexError:
-            self._open.append(resource := make())
-            return resource
-
-    def holds(self, resource: Resource) -> bool:
-        self._forget_parents()
-        return resource in self._open
+        with contextlib.suppress(IndexError):
+            while True:
+                if _is_usable(resource := self._idle.pop()):
+                    return resource
+        _close_at_exit_of(os.getpid())
+        self._open.add(resource := make())
+        _owners[resource] = os.getpid()
+        return resource
 
     def give_back(self, resource: Resource, *, reusable: bool) -> None:
-        if self.holds(resource) and reusable:
+        if reusable and _is_usable(resource):
             self._idle.append(resource)
-        elif self.holds(resource):
-            self._open.remove(resource)
-            _close_all([resource], self._pid)
+        else:
+            self._open.discard(resource)
+            _close([resource])
 
     def close(self) -> None:
-        self._forget_parents()
+        resources = list(self._open)
+        self._open.clear()
         self._idle.clear()
-        _close_all(self._open, self._pid)
+        _close(resources)
 
 
-def _close_all(resources: list[Resource], pid: int) -> None:
-    while resources:
-        resource = resources.pop()
-        if pid != os.getpid():
-            _inherited.append(resource)
-        elif threading.current_thread().name.startswith(_BACKGROUND_THREADS):
+def _close(resources: Collection[Closable]) -> None:
+    for resource in list(resources):
+        if not _is_usable(resource) or _owners.pop(resource, None) is None:
+            continue
+        if threading.current_thread().name.startswith(_BACKGROUND_THREADS):
             threading.Thread(target=resource.close).start()  # the collector ran on a thread that close joins
         else:
             resource.close()
 
 
-def in_loader_worker() -> bool:
-    data = sys.modules.get("torch.utils.data")
-    return data is not None and data.get_worker_info() is not None
+@functools.cache
+def _close_at_exit_of(pid: int) -> None:
+    """`atexit` comes too late, so this uses the hooks that the standard library's own pools use.
 
-
-def choose_for_loading(
-    hardware: Hardware,
-    *,
-    forked: bool,
-    reads: list[str],
-    gpu: int = 0,
-    neighbours: int = 1,
-    quiet: bool = False,
-) -> Choice:
-    """`choose`, for a process that may be a DataLoader worker, where CUDA is broken or wasteful."""
-    if forked and (wish := gpu_wish(hardware)):
-        raise UnavailableError(f"{wish} cannot be had here: {FORKED}")
-    if "," in hardware.device or hardware.device == "all":
-        raise UnavailableError(f"device {hardware.device} names several GPUs; use one per process")
-    hardware = dataclasses.replace(hardware, workers=hardware.workers or max(1, usable_cores() // neighbours))
-    if (forked or in_loader_worker()) and hardware.device == "auto" and not gpu_wish(hardware):
-        if os.getpid() not in _warned_in:
-            _warned_in.add(os.getpid())
-            advice = "for the GPU, let workers yield encoded bytes and wrap the loader in gdsio.torch.decoded"
-            warnings.warn(f"gdsio decodes on the CPU inside a worker process; {advice}", stacklevel=2)
-        hardware = dataclasses.replace(hardware, device="cpu")
-    choice = choose(hardware, reads=reads, default_gpu=gpu)
-    if choice.fallback and not quiet:
-        _log.warning("running on the CPU: %s", choice.fallback)
-    return choice
+    Before it, Python waits for all queued work, and a multiprocessing child waits for our idle workers.
+    """
+    threading._register_atexit(_close, _owners)  # type: ignore[attr-defined]
+    multiprocessing.util.Finalize(None, _close, (_owners,), exitpriority=_BEFORE_QUEUES_CLOSE)

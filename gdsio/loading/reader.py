@@ -1,19 +1,22 @@
 """`Reader`: batches of pictures from any source, epoch after epoch."""
 
+import abc
 import dataclasses
 import functools
 import hashlib
 import time
-from collections.abc import Generator, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Iterator, Mapping
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from gdsio.errors import GdsioError, Reject, UsageError
+from gdsio.columns import Array
+from gdsio.errors import Reject, UnavailableError, UsageError
 from gdsio.loading.batch import Batch
 from gdsio.loading.epochs import Epoch, Seat
 from gdsio.loading.feed import Delivery, Feed, Step
-from gdsio.loading.lifetime import Keeper, choose_for_loading
+from gdsio.loading.lifetime import Closing, Keeper, while_usable
+from gdsio.loading.opening import Opener
 from gdsio.loading.rejects import RejectList
 from gdsio.loading.settings import PICTURE_OPTIONS, PictureSettings
 from gdsio.options import (
@@ -28,54 +31,84 @@ from gdsio.options import (
     whole_number,
 )
 from gdsio.parallel import ProcessPool, usable_cores
-from gdsio.pipeline import Choice, open_engine
 from gdsio.pipeline.tally import Tally, route_taken
 from gdsio.sources import list_sources
 
 STATE_VERSION = 1
-LAST_BATCH = one_of("keep", "drop", "pad")
 _FINGERPRINT_SAMPLES = 1024
-_KEYWORDS = ["batch_size", "shuffle", "rank", "world_size", "last_batch", "prefetch", "labels", "on_error"]
+_KEYWORDS = [
+    "shuffle",
+    "rank",
+    "world_size",
+    "last_batch",
+    "prefetch",
+    "decode",
+    "memory",
+    "labels",
+    "on_error",
+]
+_EPOCH = whole_number(0, 2**63)
+
+Item = TypeVar("Item")
 
 
-class Epochs:
+class Epochs(Closing, Generic[Item]):
     """All that `Reader` and `gdsio.torch.Loader` have in common."""
+
+    _places_labels = False
 
     def __init__(
         self,
         sources: Sources,
-        settings: PictureSettings,
+        batch_size: int = 256,
         *,
-        batch_size: int,
-        shuffle: bool,
-        prefetch: int | None,
-        decode: bool,
-        memory: str,
-        labels: str,
-        on_error: str,
+        shuffle: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        last_batch: str | None = None,
+        prefetch: int | None = None,
+        decode: bool = True,
+        memory: str = "host",
+        labels: str = "auto",
+        on_error: str = "skip",
+        **options: Any,
     ) -> None:
         self.batch_size: int = check("batch_size", whole_number(1), batch_size)
-        self._settings, self._shuffle = settings, check("shuffle", switch, shuffle)
-        memory = check("memory", one_of("host", "gpu"), memory)
-        if check("decode", switch, decode) and memory == "gpu":
-            raise UsageError("memory says where undecoded bytes go, so it needs decode=False")
-        prefetch = check("prefetch", optional(whole_number(0)), prefetch)
-        self._delivery = Delivery(self.batch_size, settings.form, prefetch, None if decode else memory)
-        self._rejects = RejectList(on_error)
+        self._shuffle = check("shuffle", switch, shuffle)
+        seat = {
+            "rank": check("rank", optional(whole_number(0)), rank),
+            "world_size": check("world_size", optional(whole_number(1)), world_size),
+            "last_batch": check("last_batch", optional(one_of("keep", "drop", "pad")), last_batch),
+        }
+        self._wished_seat = {name: value for name, value in seat.items() if value is not None}
+        if world_size is not None:
+            Seat(**self._wished_seat)  # refuses a rank that is not among them
+        refuse_unknown(options, PICTURE_OPTIONS + _KEYWORDS)
+        self._settings = settings = self._settings_of(options)
+        prefetch, place = (
+            check("prefetch", optional(whole_number(0)), prefetch),
+            _place_of_bytes(decode, memory),
+        )
+        self._delivery = Delivery(self.batch_size, settings.form, prefetch, place, self._places_labels)
+        self._opener = Opener(_reading_into_gpu(settings) if place == "gpu" else settings)
+        self._rejects, labelling = RejectList(on_error), Dataset.pick({"labels": labels}).labels
         with ProcessPool(settings.hardware.workers or usable_cores()) as pool:
-            self._catalog = list_sources(
-                source_list(sources), labels=Dataset.pick({"labels": labels}).labels, pool=pool
-            )
+            self._catalog = list_sources(source_list(sources), labels=labelling, pool=pool)
         for reject in self._catalog.rejects:
             self._rejects.add(reject, reject)
         self._feeds: Keeper[Feed] = Keeper()
         self._epoch, self._position = 0, 0
         self._walker: object | None = None  # the iteration that moves the position, once one has begun
         self._tally, self._handed_over, self._waited = Tally(), 0, 0.0
-        self._choice: Choice | None = None
+
+    def _settings_of(self, options: Mapping[str, Any]) -> PictureSettings:
+        return PictureSettings.of(options)
 
     def _seat(self) -> Seat:
-        raise NotImplementedError
+        return Seat(**self._wished_seat)
+
+    @abc.abstractmethod
+    def _item(self, batch: Batch, labels: Array) -> Item: ...
 
     def _plan(self, start: int) -> Epoch:
         seed = self._settings.recipe.augmentation.seed if self._shuffle else None
@@ -85,63 +118,53 @@ class Epochs:
         """Batches in a whole epoch. With `last_batch="keep"`, one whose images are all bad is left out."""
         return len(self._plan(0))
 
-    def _batches(self) -> Generator[Batch, None, None]:
+    def __iter__(self) -> Iterator[Item]:
         if self._walker:
             self._epoch, self._position = self._epoch + 1, 0
         walker = self._walker = object()
         epoch, taken = self._plan(self._position), 0
         feed = self._feeds.take(functools.partial(self._open, epoch.seat))
         try:
-            steps = feed.steps(epoch)
+            steps = while_usable(feed, feed.steps(epoch))
             while taken < len(epoch):
-                batch = self._next(feed, steps, epoch)
+                step = self._next(feed, steps, epoch)
                 taken += 1
                 if self._walker is walker:
                     self._position = epoch.position_after(taken)
-                if batch:
-                    yield batch
-                    del batch
+                if step.batch:
+                    yield self._item(step.batch, step.labels)
+                del step
             if self._walker is walker:
                 self._epoch, self._position, self._walker = epoch.number + 1, 0, None
         finally:
             self._feeds.give_back(feed, reusable=taken == len(epoch))
 
-    def _next(self, feed: Feed, steps: Iterator[Step], epoch: Epoch) -> Batch | None:
-        if not self._feeds.holds(feed):
-            raise GdsioError(
-                "this iteration has ended: its reader was closed, or the process was forked; start another"
-            )
+    def _next(self, feed: Feed, steps: Iterator[Step], epoch: Epoch) -> Step:
         started = time.perf_counter()
         step = next(steps)
         for number, reject in step.rejects.items():
             self._rejects.add(number, reject)
-        batch = step.batch
-        if batch is None and epoch.seat.last_batch != "keep":
-            batch = feed.spare_batch(epoch.number)
+        if step.batch is None and epoch.seat.last_batch != "keep":
+            step = feed.spare_step(epoch.number)
         self._waited += time.perf_counter() - started
-        self._handed_over += len(batch or ())
+        self._handed_over += len(step.batch or ())
         self._tally.add(feed.engine.meter.take())
-        return batch
+        return step
 
     def _open(self, seat: Seat) -> Feed:
-        hardware, memory, forked = self._settings.hardware, self._delivery.memory, self._feeds.is_forked
-        if memory == "gpu":
-            hardware = dataclasses.replace(hardware, codec="resident")  # which reads into GPU memory
+        memory = self._delivery.memory
         tars = [tar.path for tar in self._catalog.containers if tar.kind == "tar" and memory != "host"]
-        self._choice = choose_for_loading(
-            hardware,
-            forked=forked,
-            reads=tars,
-            gpu=seat.gpu,
-            neighbours=seat.neighbours,
-            quiet=bool(self._choice),
-        )
-        engine = open_engine(self._choice, self._settings.recipe, in_process=forked)
+        try:
+            engine = self._opener.open(seat, forked=self._feeds.is_forked, reads=tars)
+        except UnavailableError as error:
+            if memory != "gpu":
+                raise
+            raise UnavailableError(str(error).replace("codec resident", "memory gpu")) from error
         return Feed(self._catalog, engine, self._delivery)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next iteration this epoch. A position loaded for that same epoch is kept."""
-        epoch = check("epoch", whole_number(0, 2**63), epoch)
+        epoch = check("epoch", _EPOCH, epoch)
         if self._walker or epoch != self._epoch:
             self._epoch, self._position, self._walker = epoch, 0, None
 
@@ -158,8 +181,8 @@ class Epochs:
                 raise UsageError(
                     f"the state is of another reader: its {name} is {state.get(name)!r}, not {own!r}"
                 )
-        self._position = check("position", whole_number(0, len(self._catalog.samples)), state.get("position"))
-        self._epoch, self._walker = check("epoch", whole_number(0, 2**63), state.get("epoch")), None
+        position = check("position", whole_number(0, self.num_samples), state.get("position"))
+        self._epoch, self._position, self._walker = check("epoch", _EPOCH, state.get("epoch")), position, None
 
     @functools.cached_property
     def _identity(self) -> dict[str, Any]:
@@ -188,12 +211,13 @@ class Epochs:
     @property
     def stats(self) -> dict[str, Any]:
         """What has done the work so far, and how long the caller has waited for it."""
+        choice = self._opener.choice
         return {
             "samples": self._handed_over,
             "rejected": len(self.rejects),
             "waited_seconds": round(self._waited, 3),
-            "device": self._choice and self._choice.device,
-            "codec": self._choice and self._choice.codec,
+            "device": choice and choice.device,
+            "codec": choice and choice.codec,
             "read_route": route_taken(self._tally.read_over),
             "decoded_by": dict(self._tally.decoded_by),
             "stages": self._tally.stages,
@@ -203,19 +227,20 @@ class Epochs:
         """End every iteration, and free threads, processes and memory. Batches already taken stay valid."""
         self._feeds.close()
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-def settings_of(options: Mapping[str, Any], *, torch: bool = False) -> PictureSettings:
-    refuse_unknown(options, PICTURE_OPTIONS + _KEYWORDS)
-    return PictureSettings.of(options, torch=torch)
+def _place_of_bytes(decode: bool, memory: str) -> str | None:
+    memory = check("memory", one_of("host", "gpu"), memory)
+    if check("decode", switch, decode) and memory == "gpu":
+        raise UsageError("memory says where undecoded bytes go, so it needs decode=False")
+    return None if decode else memory
 
 
-class Reader(Epochs):
+def _reading_into_gpu(settings: PictureSettings) -> PictureSettings:
+    """The resident codec is the one whose routes end in GPU memory."""
+    return dataclasses.replace(settings, hardware=dataclasses.replace(settings.hardware, codec="resident"))
+
+
+class Reader(Epochs[Batch]):
     """Iterates over prefetched `Batch`es: CuPy arrays on a GPU, NumPy arrays on the CPU.
 
     Each iteration is the next epoch. `options` choose the pictures (`resize`, `fit`, `random_crop`, `flip`,
@@ -223,41 +248,5 @@ class Reader(Epochs):
     docs/python.md has them all.
     """
 
-    def __init__(
-        self,
-        sources: Sources,
-        batch_size: int = 256,
-        *,
-        shuffle: bool = False,
-        rank: int = 0,
-        world_size: int = 1,
-        last_batch: str = "keep",
-        prefetch: int | None = None,
-        decode: bool = True,
-        memory: str = "host",
-        labels: str = "auto",
-        on_error: str = "skip",
-        **options: Any,
-    ) -> None:
-        self._own_seat = Seat(
-            check("rank", whole_number(0), rank),
-            check("world_size", whole_number(1), world_size),
-            check("last_batch", LAST_BATCH, last_batch),
-        )
-        super().__init__(
-            sources,
-            settings_of(options),
-            batch_size=batch_size,
-            shuffle=shuffle,
-            prefetch=prefetch,
-            decode=decode,
-            memory=memory,
-            labels=labels,
-            on_error=on_error,
-        )
-
-    def _seat(self) -> Seat:
-        return self._own_seat
-
-    def __iter__(self) -> Iterator[Batch]:
-        return self._batches()
+    def _item(self, batch: Batch, labels: Array) -> Batch:
+        return batch

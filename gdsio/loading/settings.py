@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from gdsio.errors import UsageError
-from gdsio.options import ArrayFormat, Augmentation, Hardware, Pixels, refuse_unknown
+from gdsio.options import ArrayFormat, Augmentation, Hardware, Pixels
 from gdsio.transform.geometry import Recipe
 
 PICTURE_OPTIONS = [
@@ -28,9 +28,11 @@ class PictureSettings:
 
     @classmethod
     def of(cls, options: Mapping[str, Any], *, torch: bool = False) -> Self:
-        refuse_unknown(options, PICTURE_OPTIONS)
         options = {**_TORCH_DEFAULTS, **options} if torch else options
         form = ArrayFormat.pick(options)
         if form.dtype == "bfloat16" and not torch:
             raise UsageError("NumPy and CuPy have no bfloat16; gdsio.torch does")
-        return cls(Recipe(Pixels.pick(options), Augmentation.pick(options)), form, Hardware.pick(options))
+        hardware = Hardware.pick(options)
+        if "," in hardware.device or hardware.device == "all":
+            raise UsageError(f"device {hardware.device} names several GPUs; use one per process")
+        return cls(Recipe(Pixels.pick(options), Augmentation.pick(options)), form, hardware)

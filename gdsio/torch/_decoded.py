@@ -11,19 +11,23 @@ import numpy as np
 from torch.utils.data import DataLoader, default_collate
 
 from gdsio.columns import Ints
-from gdsio.errors import Reject
+from gdsio.errors import BadInputError, Reject
 from gdsio.loading.batch import take_images
 from gdsio.loading.decoder import Engines, decode_together, encoded_views
 from gdsio.loading.feed import run_shape
+from gdsio.loading.lifetime import Closing, while_usable
 from gdsio.loading.rejects import RejectList
-from gdsio.loading.settings import PictureSettings
-from gdsio.options import check, optional, whole_number
+from gdsio.loading.settings import PICTURE_OPTIONS
+from gdsio.options import check, optional, refuse_unknown, whole_number
 from gdsio.pipeline import Engine
+from gdsio.pipeline.batches import Reasons
 from gdsio.torch import _fields as fields
 from gdsio.torch._tensors import Tensors, current_seat
 from gdsio.transform.chance import tickets_for
 
 _RANK_STRIDE = 1 << 40
+# Not `state_dict`: the loader is ahead of the caller, so resuming from its state would skip samples.
+_LOADERS_OWN = ("dataset", "sampler", "batch_sampler", "batch_size")
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,14 @@ def decoded(
     `field` is a key of a dict or a place in a tuple, and `options` are `Loader`'s picture options. A bad
     image's row is taken out of every field. The result can be iterated as often as `loader` can.
     """
-    tensors = Tensors.of(PictureSettings.of(options, torch=True), channels_last)
+    refuse_unknown(options, [*PICTURE_OPTIONS, "field", "prefetch", "on_error", "channels_last"])
+    tensors = Tensors.of(options, channels_last)
     return Decoded(loader, field, tensors, check("prefetch", optional(whole_number(0)), prefetch), on_error)
 
 
-class Decoded:
+class Decoded(Closing):
+    """What `decoded` returns."""
+
     def __init__(
         self,
         loader: Iterable[Any],
@@ -64,24 +71,23 @@ class Decoded:
         on_error: str,
     ) -> None:
         self._field, self._tensors, self._prefetch = field, tensors, prefetch
-        self._transposed = getattr(loader, "collate_fn", None) is default_collate
-        self._loader: Any = loader
-        if type(loader) is DataLoader and getattr(
-            loader, "num_workers", 0
-        ):  # a subclass may keep state in itself
-            self._loader = copy.copy(loader)
-            self._loader.collate_fn, self._loader._iterator = (
-                fields.Packing(self._loader.collate_fn, field),
-                None,
-            )
+        collate = getattr(loader, "collate_fn", None)
+        self._transposed = getattr(collate, "collate_fn", collate) is default_collate  # LitData wraps it
+        self._loader = _with_packing(loader, field)
         self._engines, self._rejects = Engines(tensors.settings), RejectList(on_error)
         self._epoch = 0
 
     def __len__(self) -> int:
         return len(self._loader)
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in _LOADERS_OWN:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self._loader, name)
+
     @property
     def rejects(self) -> list[Reject]:
+        """The bad images that this process has met so far."""
         return self._rejects.tolist()
 
     def set_epoch(self, epoch: int) -> None:
@@ -89,6 +95,7 @@ class Decoded:
         self._epoch = check("epoch", whole_number(0, 2**63), epoch)
 
     def close(self) -> None:
+        """Free threads, processes and memory. Batches already taken stay valid."""
         self._engines.close()
 
     def __iter__(self) -> Iterator[Any]:
@@ -97,16 +104,16 @@ class Decoded:
         batches = self._waiting(iter(self._loader))  # first, so that workers fork before our threads start
         if (first := next(batches, None)) is None:
             return
-        with self._engines.lend(seat.gpu, seat.neighbours) as engine:
+        with self._engines.lend(seat) as engine:
             together, ahead = run_shape(engine, self._tensors.settings.form, len(first.sizes), self._prefetch)
             runs = _runs(itertools.chain([first], batches), together, engine.batch_bytes)
             del first
-            results = engine.map(functools.partial(self._decode, engine, epoch, seat.rank), runs, ahead)
+            decode = functools.partial(self._decode, engine, epoch, seat.rank)
+            results = while_usable(engine, engine.map(decode, runs, ahead))
             finished = (self._finish(epoch, *run.pop(0)) for run in results for _ in range(len(run)))
             # Ranks must take equal numbers of steps, so there a batch with no good image cannot be left out.
-            yield from (
-                _with_stand_ins(finished) if seat.world_size > 1 else (b for b in finished if b is not None)
-            )
+            kept = _with_stand_ins(finished) if seat.world_size > 1 else finished
+            yield from (batch for batch in kept if batch is not None)
 
     def _waiting(self, batches: Iterator[Any]) -> Iterator[_Waiting]:
         seen = 0
@@ -126,39 +133,26 @@ class Decoded:
 
     def _decode(
         self, engine: Engine, epoch: int, rank: int, run: list[_Waiting]
-    ) -> list[tuple[_Waiting, Any, dict[int, str]]]:
+    ) -> list[tuple[_Waiting, Any, Reasons]]:
+        """Each batch with its good images, and why the others are not among them."""
         settings, counts = self._tensors.settings, [len(item.sizes) for item in run]
         numbers = rank * _RANK_STRIDE + run[0].first + np.arange(sum(counts))
         tickets = tickets_for(numbers, settings.recipe.augmentation.seed, epoch)
-        pieces, sizes = (
-            [piece for item in run for piece in item.pieces],
-            np.concatenate([item.sizes for item in run]),
-        )
+        pieces = [piece for item in run for piece in item.pieces]
+        sizes = np.concatenate([item.sizes for item in run])
         all_images, reasons = decode_together(engine, settings.form, pieces, sizes, counts, tickets)
         results = []
         for item, images, count in zip(run, all_images, counts, strict=True):
             start = item.first - run[0].first
-            own = {
-                row - start: reason for row, reason in sorted(reasons.items()) if start <= row < start + count
-            }
-            results.append(
-                (
-                    item,
-                    take_images(images, np.delete(np.arange(count), list(own)), engine) if own else images,
-                    own,
-                )
-            )
+            own = {row - start: reasons[row] for row in sorted(reasons) if start <= row < start + count}
+            good = take_images(images, np.delete(np.arange(count), list(own)), engine) if own else images
+            results.append((item, good, own))
         return results
 
-    def _finish(self, epoch: int, item: _Waiting, images: Any, reasons: dict[int, str]) -> Any:
+    def _finish(self, epoch: int, item: _Waiting, images: Any, reasons: Reasons) -> Any:
         batch, count = item.batch, len(item.sizes)
         for row, reason in reasons.items():
-            keys = batch.get("__key__") if isinstance(batch, dict) else None
-            name = (
-                str(keys[row])
-                if isinstance(keys, list | tuple)
-                else f"image {item.first + row} of epoch {epoch}"
-            )
+            name = fields.key_of(batch, row) or f"image {item.first + row} of epoch {epoch}"
             self._rejects.add(name, Reject(name, None, reason))
         if not len(rows := np.delete(np.arange(count), list(reasons))):
             return None
@@ -172,6 +166,14 @@ class Decoded:
             return tensor
         cut = functools.partial(fields.only_rows, rows=rows, count=count, transposed=self._transposed)
         return fields.replaced(batch, fields.find(batch, self._field), tensor, *([cut] if reasons else []))
+
+
+def _with_packing(loader: Any, field: fields.Field) -> Any:
+    if type(loader) is not DataLoader or not loader.num_workers:  # a subclass may keep state in itself
+        return loader
+    packing = copy.copy(loader)
+    packing.collate_fn, packing._iterator = fields.Packing(loader.collate_fn, field), None
+    return packing
 
 
 def _runs(batches: Iterator[_Waiting], most: int, most_bytes: int) -> Iterator[list[_Waiting]]:
@@ -194,5 +196,6 @@ def _with_stand_ins(batches: Iterator[Any]) -> Iterator[Any]:
             latest = batch
             yield from itertools.repeat(batch, owed)
             owed = 0
-    if latest is not None:
-        yield from itertools.repeat(latest, owed)
+    if latest is None:
+        raise BadInputError("not one image of this rank could be read; see the loader's rejects")
+    yield from itertools.repeat(latest, owed)

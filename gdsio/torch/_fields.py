@@ -86,6 +86,14 @@ def find(batch: Any, field: Field) -> Field:
     raise UsageError("no field of the batch holds encoded images; the workers must yield bytes, not pixels")
 
 
+def key_of(batch: Any, row: int) -> str | None:
+    """webdataset's name for a sample, if the batch has it."""
+    if is_list_of_samples(batch):
+        return str(batch[row].get("__key__", ""))
+    keys = batch.get("__key__") if isinstance(batch, Mapping) else None
+    return str(keys[row]) if isinstance(keys, list | tuple) else None
+
+
 def _like(original: Any, values: list[Any]) -> Any:
     if isinstance(original, Mapping):
         rebuilt = copy.copy(original) if isinstance(original, dict) else {}

@@ -1,30 +1,33 @@
 """`Loader`: what `DataLoader(ImageFolder(...))` gives a training loop, made on the GPU."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-import torch
-
+from gdsio.columns import Array
 from gdsio.loading.batch import Batch
 from gdsio.loading.epochs import Seat
-from gdsio.loading.reader import LAST_BATCH, Epochs, settings_of
-from gdsio.options import Sources, check, optional, whole_number
+from gdsio.loading.reader import Epochs
+from gdsio.loading.settings import PictureSettings
+from gdsio.options import Sources
 from gdsio.torch._tensors import Tensors, as_tensor, current_seat
 
 
 @dataclass(frozen=True)
 class _Dataset:
-    classes: Sequence[str]
+    classes: list[str]
     samples: int
 
     def __len__(self) -> int:
         return self.samples
 
+    @property
+    def class_to_idx(self) -> dict[str, int]:
+        return {name: label for label, name in enumerate(self.classes)}
 
-class Loader(Epochs):
+
+class Loader(Epochs[tuple[Any, Any]]):
     """Iterates over `(images, labels)`: float32 NCHW from 0 to 1 and int64, both on the decoding device.
 
     It takes `Reader`'s options, with `fit="crop"` by default, and also `dtype=torch.bfloat16` and
@@ -32,59 +35,26 @@ class Loader(Epochs):
     `last` describes the latest batch: its keys, fields and padding.
     """
 
+    _places_labels = True
+
     def __init__(
-        self,
-        sources: Sources,
-        batch_size: int = 256,
-        *,
-        shuffle: bool = False,
-        rank: int | None = None,
-        world_size: int | None = None,
-        last_batch: str | None = None,
-        prefetch: int | None = None,
-        decode: bool = True,
-        memory: str = "host",
-        labels: str = "auto",
-        on_error: str = "skip",
-        channels_last: bool = False,
-        **options: Any,
+        self, sources: Sources, batch_size: int = 256, *, channels_last: bool = False, **options: Any
     ) -> None:
-        self._wishes = (
-            check("rank", optional(whole_number(0)), rank),
-            check("world_size", optional(whole_number(1)), world_size),
-            check("last_batch", optional(LAST_BATCH), last_batch),
-        )
-        self._tensors = Tensors.of(settings_of(options, torch=True), channels_last)
+        self._tensors = Tensors.of(options, channels_last)
         self.last: Batch | None = None
-        super().__init__(
-            sources,
-            self._tensors.settings,
-            batch_size=batch_size,
-            shuffle=shuffle,
-            prefetch=prefetch,
-            decode=decode,
-            memory=memory,
-            labels=labels,
-            on_error=on_error,
-        )
+        super().__init__(sources, batch_size, **options)
+
+    def _settings_of(self, options: Mapping[str, Any]) -> PictureSettings:
+        return self._tensors.settings
 
     def _seat(self) -> Seat:
-        return current_seat(*self._wishes)
+        return current_seat(**self._wished_seat)
 
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        with contextlib.closing(self._batches()) as batches:
-            yield from map(self._pair, batches)
-
-    def _pair(self, batch: Batch) -> tuple[Any, Any]:
+    def _item(self, batch: Batch, labels: Array) -> tuple[Any, Any]:
         self.last = dataclasses.replace(batch, images=[])
-        images = (
-            list(map(as_tensor, batch.images))
-            if self._delivery.memory
-            else self._tensors.pictures(batch.images)
-        )
-        labels, device = torch.from_numpy(batch.labels), images[0].device
-        # From pageable memory, the copy would wait for the training step that is still queued.
-        return images, labels.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else labels
+        if self._delivery.memory:
+            return list(map(as_tensor, batch.images)), as_tensor(labels)
+        return self._tensors.pictures(batch.images), as_tensor(labels)
 
     @property
     def sampler(self) -> Self:
@@ -93,5 +63,5 @@ class Loader(Epochs):
 
     @property
     def dataset(self) -> _Dataset:
-        """For `len(loader.dataset)` and `loader.dataset.classes`."""
+        """For `len(loader.dataset)` and ImageFolder's `classes` and `class_to_idx`."""
         return _Dataset(self.classes, self.num_samples)

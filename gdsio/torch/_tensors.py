@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -26,7 +27,8 @@ class Tensors:
     channels_last: bool
 
     @classmethod
-    def of(cls, settings: PictureSettings, channels_last: bool) -> Self:
+    def of(cls, options: Mapping[str, Any], channels_last: bool) -> Self:
+        settings = PictureSettings.of(options, torch=True)
         if check("channels_last", switch, channels_last):
             if settings.form.layout != "chw":
                 raise UsageError("channels_last is a memory format of NCHW tensors; leave layout out")
@@ -56,15 +58,11 @@ def as_tensor(array: Any) -> Any:
     return torch.from_dlpack(array.__dlpack__(stream=-1))
 
 
-def is_distributed() -> bool:
-    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
-
-
 def current_seat(
     rank: int | None = None, world_size: int | None = None, last_batch: str | None = None
 ) -> Seat:
     """Asked at each use, since Lightning sets up its processes after the loader is made."""
-    distributed = is_distributed()
+    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
     if world_size is None:
         world_size = torch.distributed.get_world_size() if distributed else 1
     if rank is None:

@@ -35,11 +35,6 @@ def shard(tmp_path_factory, files):
 
 
 @pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
 def cupy():
     return pytest.importorskip("cupy")
 
@@ -88,19 +83,18 @@ def consume(torch, pairs, *, slowly):
     all_images = torch.zeros(COUNT // BATCH, BATCH, 3, 224, 224, device="cuda")
     all_labels = torch.zeros(COUNT // BATCH, BATCH, dtype=torch.int64, device="cuda")
     torch.cuda.synchronize()
-    with torch.cuda.stream(stream):
-        for step in range(len(all_images)):
-            images, labels = next(pairs)
-            labels = labels if labels.is_cuda else labels.pin_memory()
+    for step in range(len(all_images)):
+        images, labels = next(pairs)
+        with torch.cuda.stream(stream):
             if slowly:
                 torch.cuda._sleep(SLOW_CYCLES)
             all_images[step].copy_(images)
-            all_labels[step].copy_(labels, non_blocking=True)
-            addresses.add(images.data_ptr())
-            if not slowly:
-                torch.cuda.synchronize()
-            del images, labels
-            dropped_early |= not stream.query()
+            all_labels[step].copy_(labels if labels.is_cuda else labels.pin_memory(), non_blocking=True)
+        addresses.add(images.data_ptr())
+        if not slowly:
+            torch.cuda.synchronize()
+        del images, labels
+        dropped_early |= not stream.query()
     assert next(pairs, None) is None
     torch.cuda.synchronize()
     assert dropped_early or not slowly
