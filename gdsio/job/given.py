@@ -50,24 +50,22 @@ def gpu_of(array: Any) -> int | None:
 
 def for_engine(stacks: list[Any], layout: str, gpu: int | None) -> list[Array]:
     """NHWC arrays of CuPy where they are on `gpu`, and of NumPy otherwise, with their pixels finished."""
-    holders = set(map(gpu_of, stacks)) - {None}
-    if holders:
-        _wait_for(stacks, holders)
+    _wait_for(stacks)
     arrays = [
         _on_gpu(stack) if gpu is not None and gpu_of(stack) == gpu else _on_host(stack) for stack in stacks
     ]
     return arrays if layout == "hwc" else [array.transpose(0, 2, 3, 1) for array in arrays]
 
 
-def _wait_for(stacks: list[Any], gpus: set[Any]) -> None:
+def _wait_for(stacks: list[Any]) -> None:
     """Any stream may have made the pixels, so wait for the whole GPU."""
     for stack in stacks:
         if hasattr(stack, "block_until_ready"):  # JAX may not even have queued the work yet
             stack.block_until_ready()
-    for gpu in gpus:
-        if any(type(stack).__module__.startswith("torch") for stack in stacks):
+    for gpu, stack in {gpu_of(stack): stack for stack in stacks}.items():
+        if getattr(stack, "is_cuda", False):
             sys.modules["torch"].cuda.synchronize(gpu)
-        elif cupy := sys.modules.get("cupy"):
+        elif gpu is not None and (cupy := sys.modules.get("cupy")):
             cupy.cuda.Device(gpu).synchronize()
 
 

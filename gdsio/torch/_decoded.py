@@ -71,8 +71,7 @@ class Decoded(Closing):
         on_error: str,
     ) -> None:
         self._field, self._tensors, self._prefetch = field, tensors, prefetch
-        collate = getattr(loader, "collate_fn", None)
-        self._transposed = getattr(collate, "collate_fn", collate) is default_collate  # LitData wraps it
+        self._transposed = getattr(loader, "collate_fn", None) is default_collate
         self._loader = _with_packing(loader, field)
         self._engines, self._rejects = Engines(tensors.settings), RejectList(on_error)
         self._epoch = 0

@@ -36,6 +36,7 @@ class Loader(Epochs[tuple[Any, Any]]):
     """
 
     _places_labels = True
+    batch_sampler = None  # Lightning reads it from whatever has a `sampler`
 
     def __init__(
         self, sources: Sources, batch_size: int = 256, *, channels_last: bool = False, **options: Any

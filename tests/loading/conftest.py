@@ -19,6 +19,12 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture
+def backend(backend):
+    """Most of these tests' time goes to starting workers."""
+    return backend | {"workers": 1}
+
+
+@pytest.fixture
 def torch():
     return pytest.importorskip("torch")
 

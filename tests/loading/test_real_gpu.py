@@ -39,6 +39,12 @@ def cupy():
     return pytest.importorskip("cupy")
 
 
+@pytest.fixture
+def jax(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    return pytest.importorskip("jax")
+
+
 def used_gpu_memory(cupy):
     cupy.cuda.runtime.deviceSynchronize()
     free, total = cupy.cuda.runtime.memGetInfo()
@@ -50,9 +56,7 @@ def first_batch(shard, **options):
         return next(iter(reader))
 
 
-def test_torch_and_jax_take_a_batch_with_no_copy(shard, torch, cupy, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    jax = pytest.importorskip("jax")
+def test_torch_and_jax_take_a_batch_with_no_copy(shard, torch, cupy, jax):
     batch = first_batch(shard, device="cuda", codec="resident", **TRAINING)
     assert isinstance(batch.images, cupy.ndarray)
     address, expected = batch.images.data.ptr, batch.images.get()
@@ -62,6 +66,13 @@ def test_torch_and_jax_take_a_batch_with_no_copy(shard, torch, cupy, monkeypatch
     assert tensor.data_ptr() == array.unsafe_buffer_pointer() == address
     assert np.array_equal(tensor.cpu().numpy(), expected)
     assert np.array_equal(np.asarray(array), expected)
+
+
+def test_writer_takes_jax_arrays(tmp_path, jax):
+    expected = np.asarray(photo(64, 48))
+    with gdsio.Writer(tmp_path, format="png", device="cuda") as writer:
+        writer.write(["a"], jax.numpy.asarray(expected[None]))
+    assert np.array_equal(pixels(read_shards(tmp_path)["a"]["png"]), expected)
 
 
 def test_loader_works_on_a_gpu_that_is_not_the_current_one(shard, torch):

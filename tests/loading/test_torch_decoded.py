@@ -1,0 +1,159 @@
+import collections
+import gc
+
+import pytest
+
+import gdsio
+from tests.loading.sets import AUGMENTED, BAD, SMALL, assert_numbered, jpeg, numbered, running
+from tests.outputs import write_tar
+
+pytestmark = [
+    pytest.mark.usefixtures("torch"),
+    pytest.mark.filterwarnings("ignore:This DataLoader will create"),
+]
+PLAIN = {**SMALL, "dtype": "uint8", "layout": "hwc"}
+BAD_ONES = (1, 3, 4, 5)  # the second batch of three is all bad
+KEPT = [[0, 2], [6, 7, 8], [9]]
+Sample = collections.namedtuple("Sample", ["thumbnail", "image", "label"])
+
+
+def file(number):
+    return BAD if number in BAD_ONES else jpeg(number)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_dataloaders_other_fields_stay_matched(torch, torch_backend, workers):
+    samples = [
+        {
+            "image": file(n),
+            "label": n,
+            "text": str(n),
+            "box": [n, -n, 0],
+            "meta": {"id": torch.tensor([n, n])},
+        }
+        for n in range(10)
+    ]
+    loader = torch.utils.data.DataLoader(samples, 3, num_workers=workers, persistent_workers=bool(workers))
+    with gdsio.torch.decoded(loader, **PLAIN, **torch_backend) as wrapped:
+        epochs = [list(wrapped), list(wrapped)]
+    for batches in epochs:
+        for batch, kept in zip(batches, KEPT, strict=True):
+            assert batch["image"].device.type == torch_backend["device"]
+            assert_numbered(batch["image"], kept, torch_backend)
+            assert batch["label"].tolist() == batch["meta"]["id"][:, 0].tolist() == kept
+            assert list(batch["text"]) == list(map(str, kept))
+            assert torch.stack(batch["box"], dim=1).tolist() == [[n, -n, 0] for n in kept]
+    assert [reject.source for reject in wrapped.rejects][:4] == [f"image {n} of epoch 0" for n in BAD_ONES]
+    assert (len(wrapped), wrapped.sampler, wrapped.dataset) == (4, loader.sampler, samples)
+    assert loader.collate_fn is torch.utils.data.default_collate
+
+
+def test_every_shape_of_batch(torch, quick):
+    def run(*batches, **options):
+        return list(gdsio.torch.decoded(batches, **options, **PLAIN, **quick))
+
+    files, labels = list(map(file, range(3))), torch.arange(3)
+    as_tensors = [torch.frombuffer(bytearray(data), dtype=torch.uint8) for data in files]
+    samples = [{"image": file(number), "label": number} for number in range(3)]
+    named, uncollated, unnamed, bare = run(
+        Sample([b"a", b"b", b"c"], files, labels), samples, [labels, files], files
+    )
+    (pair,) = run(("constant", labels.numpy(), as_tensors), field=-1)
+    assert (type(named), named.thumbnail, named.label.tolist()) == (Sample, [b"a", b"c"], [0, 2])
+    assert (type(pair), pair[0], pair[1].tolist()) == (tuple, "constant", [0, 2])
+    assert [sample["label"] for sample in uncollated] == unnamed[0].tolist() == [0, 2]
+    for images in (named.image, pair[2], [sample["image"] for sample in uncollated], unnamed[1], bare):
+        assert_numbered(images, [0, 2], quick)
+
+
+def test_it_has_loaders_defaults_and_formats(tmp_path, torch, torch_backend):
+    options = {**AUGMENTED, "dtype": torch.bfloat16, "channels_last": True, **torch_backend}
+    batches = [list(map(jpeg, range(start, start + 2))) for start in (0, 2)]
+    with gdsio.torch.decoded(batches, **options) as wrapped:
+        first, second = torch.cat(list(wrapped)), torch.cat(list(wrapped))
+        wrapped.set_epoch(0)
+        again = list(wrapped)
+    assert again[0].is_contiguous(memory_format=torch.channels_last)
+    assert torch.equal(torch.cat(again), first)
+    assert not torch.equal(second, first)
+    ((expected, _),) = gdsio.torch.Loader(write_tar(tmp_path / "a.tar", numbered(4)), **options)
+    assert torch.equal(first, expected)
+
+
+def test_webdataset(tmp_path, torch, quick):
+    wds = pytest.importorskip("webdataset")
+    path = write_tar(tmp_path / "a.tar", numbered(10, BAD_ONES))
+
+    def dataset():
+        return wds.WebDataset(str(path), shardshuffle=False).map_dict(cls=int)
+
+    dicts = gdsio.torch.decoded(
+        torch.utils.data.DataLoader(dataset(), 3, num_workers=1), "jpg", **PLAIN, **quick
+    )
+    tuples = wds.WebLoader(dataset().to_tuple("jpg", "cls").batched(3), batch_size=None, num_workers=1)
+    for batch, (images, labels), kept in zip(
+        dicts, gdsio.torch.decoded(tuples, **PLAIN, **quick), KEPT, strict=True
+    ):
+        assert batch["cls"].tolist() == labels.tolist() == list(map(int, batch["__key__"])) == kept
+        assert_numbered(batch["jpg"], kept, quick)
+        assert_numbered(images, kept, quick)
+    assert [reject.source for reject in dicts.rejects] == list(map(str, BAD_ONES))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_litdata(tmp_path, torch, quick, monkeypatch):
+    monkeypatch.setenv("LITDATA_DISABLE_VERSION_CHECK", "1")
+    litdata = pytest.importorskip("litdata")
+    cache = litdata.streaming.Cache(str(tmp_path), chunk_size=4)
+    for number in range(10):
+        cache[number] = {"image": file(number), "label": number, "box": [number] * 2}
+    cache.done()
+    cache.merge()
+
+    def collate(samples):  # LitData gives memoryviews, which torch cannot collate
+        return torch.utils.data.default_collate([own | {"image": bytes(own["image"])} for own in samples])
+
+    dataset = litdata.StreamingDataset(str(tmp_path))
+    loader = litdata.StreamingDataLoader(dataset, batch_size=3, num_workers=1, collate_fn=collate)
+    with gdsio.torch.decoded(loader, **PLAIN, **quick) as wrapped:
+        for batch, kept in zip(wrapped, KEPT, strict=True):
+            assert [column.tolist() for column in (batch["label"], *batch["box"])] == [kept] * 3
+            assert_numbered(batch["image"], kept, quick)
+    assert not hasattr(wrapped, "state_dict")  # the loader's is ahead of the caller
+
+
+def test_every_way_out_frees_everything(torch, quick):
+    def failing():
+        yield from [[jpeg(0)]] * 3
+        raise ZeroDivisionError
+
+    gc.collect()
+    before = running()
+    loader = torch.utils.data.DataLoader([jpeg(0)] * 20, 2, num_workers=1)
+    wrapped = gdsio.torch.decoded(loader, prefetch=0, **SMALL, **quick)
+    for _ in wrapped:
+        break
+    assert running() <= before
+    with pytest.raises(ZeroDivisionError):
+        list(gdsio.torch.decoded(failing(), prefetch=1, **quick))
+    assert running() <= before
+    batches = iter(wrapped)
+    next(batches)
+    wrapped.close()
+    with pytest.raises(gdsio.GdsioError, match="this iteration has ended"):
+        next(batches)
+
+
+def test_refusals(torch, quick):
+    for batch, field, message in [
+        ({"jpg": [jpeg(0)]}, "image", "no field 'image'; it has 'jpg'"),
+        (([jpeg(0)], [0]), 2, "no field 2"),
+        ((torch.zeros(2, 3, 4, 4), torch.zeros(2)), "image", "must yield bytes, not pixels"),
+        ({"image": jpeg(0)}, "image", "a list of encoded images"),
+        (jpeg(0), "image", "a batch must be"),
+    ]:
+        with pytest.raises(gdsio.UsageError, match=message):
+            list(gdsio.torch.decoded([batch], field, **quick))
+    with pytest.raises(gdsio.BadInputError, match="image 1 of epoch 0"):
+        list(gdsio.torch.decoded([[jpeg(0), BAD]], on_error="stop", **quick))
+    assert list(gdsio.torch.decoded([], **quick)) == []
