@@ -119,10 +119,14 @@ def run_on_ray(
         assignment = dataclasses.replace(assignment, settings=on_device(settings, device, max(shape.cpus, 1)))
         waiting = bundles(plan, units, shape.number)
         shape = shape._replace(number=min(shape.number, len(waiting)))
+        note = f"Ray actors: {shape.number}" + (
+            ", each with a GPU that it calls cuda:0" if shape.gpus else ""
+        )
         with contextlib.closing(_outcomes(ray, shape, assignment, waiting)) as outcomes:
             for outcome in outcomes:
                 choice = dataclasses.replace(outcome.choice, fallback=outcome.choice.fallback or fallback)
-                on_outcome(dataclasses.replace(outcome, choice=choice), shape.number)
+                step = dataclasses.replace(outcome.step, notes=[*outcome.step.notes, note])
+                on_outcome(Outcome(choice, outcome.tally, step), shape.number)
 
 
 def _outcomes(
