@@ -1,5 +1,6 @@
 """Worker processes and ordered, bounded work on threads."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -7,7 +8,7 @@ import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any, Protocol, Self, TypeVar
 
@@ -22,10 +23,43 @@ _WORKER_ENVIRONMENT = {
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loky takes one large photo for a leak, and warns
 }
 _is_worker = False
+_this_thread = threading.local()
 
 
 class Submitter(Protocol):
     def submit(self, function: Callable[..., Result], /, *args: Any) -> Future[Result]: ...
+
+
+class Turns:
+    """Lets one thread at a time run its bookkeeping, while the others wait for a GPU or a disk.
+
+    NumPy and CuPy give up the GIL in nearly every call. With several threads ready to run, each call then
+    becomes a thread switch that costs more than the call. Under this lock there is nobody to switch to.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        _this_thread.turns = self
+
+    def __exit__(self, *_: object) -> None:
+        _this_thread.turns = None
+        self._lock.release()
+
+
+@contextlib.contextmanager
+def waiting() -> Iterator[None]:
+    """Give up this thread's turn, if it has one. Whatever blocks belongs in here."""
+    turns = getattr(_this_thread, "turns", None)
+    if turns:
+        turns.__exit__()
+    try:
+        yield
+    finally:
+        if turns:
+            turns.__enter__()
 
 
 def usable_cores() -> int:
@@ -126,7 +160,8 @@ def _worker_died(error: BaseException) -> MachineError:
 def result_of(future: Future[Result]) -> Result:
     """`future.result()`, with a dead worker reported as a fault of the machine."""
     try:
-        return future.result()
+        with waiting():
+            return future.result()
     except BrokenExecutor as error:
         raise _worker_died(error) from error
 

@@ -44,7 +44,7 @@ def convert(
         typer.Option("--no-upscale/--upscale", help="Never enlarge a picture.", show_default=False),
     ] = None,
     filter: Annotated[
-        Text, value("FILTER", "bilinear, bicubic or lanczos, all antialiased.", "bilinear")
+        Text, value("NAME", "bilinear, bicubic or lanczos, all antialiased.", "bilinear")
     ] = None,
     format: Annotated[Text, value("jpeg|png|webp", "The output format.", "jpeg")] = None,
     quality: Annotated[Text, value("1-100", "Of JPEG and WebP.", "90")] = None,
@@ -56,10 +56,10 @@ def convert(
         Text, value("N", "Samples per shard.", "a shard per tar, or per 5,000 loose files")
     ] = None,
     shuffle: Annotated[Text, value("SEED", "Shuffle across all sources before sharding.")] = None,
-    device: Annotated[Text, value("DEVICE", "auto, cpu, cuda, cuda:N, cuda:0,1 or all.", "auto")] = None,
+    device: Annotated[Text, value("WHICH", "auto, cpu, cuda, cuda:N, cuda:0,1 or all.", "auto")] = None,
     codec: Annotated[
         Text,
-        value("CODEC", "On a GPU: nvimgcodec, or resident for gdsio's faster JPEG kernels.", "nvimgcodec"),
+        value("NAME", "On a GPU: nvimgcodec, or resident for gdsio's faster JPEG kernels.", "nvimgcodec"),
     ] = None,
     encode_on: Annotated[
         Text, value("auto|gpu|cpu", "Which of nvImageCodec's JPEG encoders.", "auto")

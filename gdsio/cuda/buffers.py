@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from gdsio.columns import Array, Bytes, round_up
+from gdsio.parallel import waiting
 
 ALIGNMENT = 4096  # what GDS needs for a transfer to go direct
 _SMALLEST = 1 << 16
 # A block serves requests down to this share of its size, so that small tables do not hold large blocks.
-_MOST_WASTE = 16
+_MOST_WASTE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class _Block:
 class _Pool:
     """A block returns when the last view of its buffer is dropped."""
 
-    def __init__(self, wait_for_users: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, wait_for_users: Callable[[], None] | None = None) -> None:
         self._wait_for_users = wait_for_users
         self._idle: list[_Block] = []
         self._returned: deque[_Block] = deque()  # finalisers can run anywhere, so they take no lock
@@ -34,29 +35,35 @@ class _Pool:
 
     def _block(self, nbytes: int, allocate: Callable[[int], Any]) -> _Block:
         wanted = max(nbytes, _SMALLEST)
-        with self._lock:
+        block = self._pop(wanted, wanted * _MOST_WASTE) if self._wait_for_users else None
+        if block is None:
+            self._collect()
             block = self._pop(wanted, wanted * _MOST_WASTE)
-            if block is None and self._collect():
-                block = self._pop(wanted, wanted * _MOST_WASTE)
-            if block is None:
-                # The new block replaces one that it can stand in for, so the pool does not creep.
-                self._pop(wanted // _MOST_WASTE, wanted)
-        size = round_up(wanted, 1 << (wanted.bit_length() - 4))  # the next batch may be a little larger
-        return block or _Block(size, allocate(size))
+        if block:
+            return block
+        size = round_up(wanted, 1 << (wanted.bit_length() - 3))  # the next batch may be a little larger
+        with waiting():
+            self._pop(
+                wanted // _MOST_WASTE, wanted
+            )  # which the new block replaces, so the pool does not creep
+            return _Block(size, allocate(size))
 
     def _pop(self, least: int, most: int) -> _Block | None:
-        fitting = (block for block in self._idle if least <= block.size <= most)
-        block = min(fitting, key=lambda block: block.size, default=None)
-        if block:
-            self._idle.remove(block)
+        with self._lock:
+            fitting = (block for block in self._idle if least <= block.size <= most)
+            block = min(fitting, key=lambda block: block.size, default=None)
+            if block:
+                self._idle.remove(block)
         return block
 
-    def _collect(self) -> bool:
-        returned = [self._returned.popleft() for _ in range(len(self._returned))]
-        if returned:
-            self._wait_for_users()
-        self._idle += returned
-        return bool(returned)
+    def _collect(self) -> None:
+        with self._lock:
+            returned = [self._returned.popleft() for _ in range(len(self._returned))]
+        if returned and self._wait_for_users:
+            with waiting():
+                self._wait_for_users()
+        with self._lock:
+            self._idle += returned
 
     def _return_with(self, owner: object, block: _Block) -> None:
         pool = weakref.ref(self)  # a buffer that outlives its pool must not keep the other blocks
@@ -64,8 +71,8 @@ class _Pool:
 
     def clear(self) -> None:
         """Free every block that is not in use."""
+        self._collect()
         with self._lock:
-            self._collect()
             self._idle.clear()
 
 

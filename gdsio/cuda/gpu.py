@@ -10,6 +10,7 @@ from gdsio.columns import Array, Bytes
 from gdsio.cuda.buffers import GpuPool, PinnedPool
 from gdsio.cuda.stream import Stream, cuda_errors
 from gdsio.errors import GpuMemoryError, MachineError
+from gdsio.parallel import waiting
 
 # Batches further down the pipeline free their memory as they finish, so a full GPU is worth a short wait.
 _PATIENCE_SECONDS = (0.0, 0.05, 0.2, 1.0)
@@ -56,7 +57,8 @@ class Gpu:
         for seconds in _PATIENCE_SECONDS:
             with contextlib.suppress(GpuMemoryError), cuda_errors():
                 return pool.take(int(nbytes))
-            time.sleep(seconds)
+            with waiting():
+                time.sleep(seconds)
             self.free_unused()
         with cuda_errors():
             return pool.take(int(nbytes))
@@ -79,5 +81,7 @@ class Gpu:
         # After a CUDA error even freeing fails, and that must not hide the error itself.
         with contextlib.suppress(MachineError), cuda_errors(), cupy.cuda.Device(self.index):
             self.free_unused()
+            self._streams.clear()
+            self._idle.clear()
             self.pinned.clear()
             self._pinned_for_callers.clear()

@@ -14,11 +14,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gdsio.columns import Array
+from gdsio.columns import Array, Bytes, round_up
 from gdsio.cuda.buffers import PinnedPool
 from gdsio.errors import GpuMemoryError, MachineError
+from gdsio.parallel import waiting
 
 Dimensions = int | tuple[int, ...]
+_STAGING_BYTES, _STAGING_ALIGNMENT = 2 << 20, 64
 _OUT_OF_MEMORY = ("cudaErrorMemoryAllocation", "CUDA_ERROR_OUT_OF_MEMORY")
 
 
@@ -59,6 +61,8 @@ class Stream:
             self._done = cupy.cuda.Event(block=True, disable_timing=True)  # sleeps, where a stream spins
         self._pool = cupy.cuda.MemoryPool()
         self._uploading: list[NDArray[Any]] = []
+        self._staging: Bytes | None = None
+        self._staged = 0
         self._entered: list[contextlib.ExitStack] = []
 
     def __enter__(self) -> Self:
@@ -81,8 +85,11 @@ class Stream:
 
     def synchronize(self) -> None:
         self._done.record(self._stream)
-        self._done.synchronize()
+        if not self._done.done:
+            with waiting():
+                self._done.synchronize()
         self._uploading.clear()
+        self._staged = 0
 
     def empty(self, shape: Dimensions, dtype: DTypeLike = np.uint8) -> Array:
         """An uninitialised array, aligned to 256 bytes. Records come as their bytes."""
@@ -112,12 +119,26 @@ class Stream:
         """Copy the bytes of a host or GPU array to the start of a contiguous GPU array."""
         if not source.nbytes:
             return
-        if isinstance(source, np.ndarray):
-            source = np.ascontiguousarray(source)
-            self._uploading.append(source)
-            target.data.copy_from_host_async(source.ctypes.data, source.nbytes, self._stream)
-        else:
+        if not isinstance(source, np.ndarray):
             target.data.copy_from_device_async(source.data, source.nbytes, self._stream)
+            return
+        source = np.ascontiguousarray(source)
+        if (staged := self._stage(source.nbytes)) is not None:
+            staged[:] = source.reshape(-1).view(np.uint8)
+            target.data.copy_from_host_async(staged.ctypes.data, source.nbytes, self._stream)
+            return
+        self._uploading.append(source)
+        with waiting():
+            target.data.copy_from_host_async(source.ctypes.data, source.nbytes, self._stream)
+
+    def _stage(self, nbytes: int) -> Bytes | None:
+        """Pinned room for a table until the next wait. From other memory, a copy waits for the stream."""
+        if self._staged + nbytes > _STAGING_BYTES:
+            return None
+        if self._staging is None:
+            self._staging = self.pinned.take(_STAGING_BYTES)
+        start, self._staged = self._staged, self._staged + round_up(nbytes, _STAGING_ALIGNMENT)
+        return self._staging[start : start + nbytes]
 
     def download(self, array: Array, dtype: DTypeLike | None = None) -> NDArray[Any]:
         """A contiguous GPU array as a flat host array of its own dtype or of `dtype`. Waits for it."""

@@ -1,5 +1,6 @@
 """Each codec, run on a drawn picture and compared with Pillow. All of this runs in child processes."""
 
+import contextlib
 import io
 import math
 from collections.abc import Callable, Iterator
@@ -23,7 +24,6 @@ _LIBRARIES = {
     "libnvjpeg.so": "nvJPEG",
     "libopencv_ext.so": "its OpenCV extension",
 }
-_kept: list[object] = []  # nvImageCodec can crash when a decoder is dropped before its images
 
 
 def drawn(width: int = 320, height: int = 240) -> Bytes:
@@ -76,34 +76,22 @@ def on_gpu(device: int) -> Iterator[Proof]:
     yield _attempt(_encode_on_gpu, device)
     yield _attempt(_encode, None, drawn().reshape(-1), 0)
     yield _attempt(_extensions)
-    yield _attempt(_decode, device, ("HW_GPU_ONLY",))
+    yield _attempt(_decode, device, (nvimgcodec.HARDWARE,))
 
 
-def _decode(device: int, kinds: tuple[str, ...] | None) -> Proof:
-    import cupy
-
+def _decode(device: int, stages: tuple[tuple[int, ...], ...] | None) -> Proof:
     file = as_jpeg(drawn())
     reference = _by_pillow(file)
     height, width, _ = reference.shape
     headers = np.array([(width, height)], [("width", "i4"), ("height", "i4")])
-    with Stream(device) as stream:
-        decoder = nvimgcodec.Decoder(device, 1, kinds)
-        _kept.extend((stream, decoder))
-        files = Spans(np.frombuffer(bytearray(file), np.uint8), np.array([0]), np.array([len(file)]))
-        pictures, decoded = decoder.decode(stream, files, headers, np.array([True]))
-        _kept.append(pictures)
-        if not decoded[0]:
-            return Proof(False, "it gave no picture")
-        pitch = int(pictures.pitches[0])
-        size = pitch * (height - 1) + 3 * width
-        memory = cupy.cuda.UnownedMemory(int(pictures.addresses[0]), size, pictures, device)
-        rows = stream.download(cupy.ndarray((size,), np.uint8, cupy.cuda.MemoryPointer(memory, 0)))
-    return _compare(np.ndarray(reference.shape, np.uint8, rows, strides=(pitch, 3, 1)), reference)
+    with Stream(device) as stream, contextlib.closing(nvimgcodec.Decoder(device, 1, stages)) as decoder:
+        pictures, decoded = decoder.decode(stream, Spans.of([file]), headers, np.array([True]))
+        picture = stream.download(pictures.owner)[: reference.size].reshape(reference.shape)
+    return _compare(picture, reference) if decoded[0] else Proof(False, "it gave no picture")
 
 
 def _encode_on_gpu(device: int) -> Proof:
     with Stream(device) as stream:
-        _kept.append(stream)
         pixels = stream.upload(drawn().reshape(-1))
         stream.synchronize()
         return _encode(device, pixels, stream.handle)
@@ -112,15 +100,14 @@ def _encode_on_gpu(device: int) -> Proof:
 def _encode(device: int | None, pixels: Any, stream: int) -> Proof:
     height, width, _ = drawn().shape
     encoder = nvimgcodec.Encoder(Encoding(), device, 1)
-    _kept.extend((encoder, pixels))
     spans = Spans(pixels, np.array([0]), np.array([pixels.nbytes]))
     files = encoder.encode(spans, np.array([width]), np.array([height]), stream)
-    return _compare(_by_pillow(files.tolist()[0]), drawn())
+    return _compare(_by_pillow(bytes(files[0])), drawn())
 
 
 def _extensions() -> Proof:
     """nvImageCodec goes on without an extension that does not load, and has no call that lists them."""
-    nvimgcodec.load()
+    nvimgcodec.library.load()
     loaded = Path("/proc/self/maps").read_text("utf-8", "replace")
     missing = [name for file, name in _LIBRARIES.items() if f"/{file}" not in loaded]
     return Proof(not missing, ", ".join(missing or _LIBRARIES.values()))

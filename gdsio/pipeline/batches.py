@@ -1,17 +1,32 @@
 """What passes between the stages: a request for samples, their bytes, and what became of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from gdsio.columns import Array, Ints, Spans, bounds_of, expand_ranges
+from gdsio.columns import Array, Bytes, Ints, Spans, bounds_of, expand_ranges
+from gdsio.parallel import waiting
 from gdsio.storage import plain_reads
 from gdsio.storage.extents import Extents
 from gdsio.transform.chance import Tickets
 
 # Why samples were rejected, by their row in a batch.
 Reasons = dict[int, str]
+_LONG_COPY = 1 << 20
+
+
+def join_into(buffer: Bytes, pieces: Sequence[memoryview]) -> Bytes:
+    start, view = 0, buffer.data
+    for piece in pieces:
+        if len(piece) < _LONG_COPY:
+            view[start : start + len(piece)] = piece
+        else:
+            with waiting():  # NumPy lets go of the GIL for a copy, which pays only if the copy is long
+                buffer[start : start + len(piece)] = piece
+        start += len(piece)
+    return buffer
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,7 @@ def gpu_problem(device: str, needs_nvimgcodec: bool) -> str | None:
         if found.cards[index].capability < OLDEST_CAPABILITY:
             return f"{found.cards[index].name} is older than compute capability 7.5"
     try:
-        _load_packages(needs_nvimgcodec)
+        _load_packages(_devices(device, found)[0], needs_nvimgcodec)
     except Exception as error:  # missing libraries surface as ImportError, OSError and several of CuPy's own
         cause = next(filter(str.strip, str(error).splitlines()), type(error).__name__).strip()
         extra = f"cu{min(found.cuda[0], 13)}"
@@ -116,13 +116,14 @@ def gpu_problem(device: str, needs_nvimgcodec: bool) -> str | None:
     return None
 
 
-def _load_packages(needs_nvimgcodec: bool) -> None:
+def _load_packages(device: int, needs_nvimgcodec: bool) -> None:
     cupy = importlib.import_module("cupy")
     cupy.cuda.runtime.getDeviceCount()  # fails if CuPy is for a newer CUDA than the driver
     cupy.cuda.nvrtc.getVersion()
     importlib.import_module("kvikio")
     if needs_nvimgcodec:
-        nvimgcodec.load()
+        with cupy.cuda.Device(device):  # it makes a context on the current GPU
+            nvimgcodec.library.load()
 
 
 def _route(io: str, paths: Sequence[str], device: int, *, write: bool) -> tuple[Route, str | None]:

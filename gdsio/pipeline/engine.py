@@ -5,17 +5,16 @@ so that no thread waits for them, then joins the threads, then frees memory.
 """
 
 import abc
+import contextlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self, TypeVar
 
-import numpy as np
-
-from gdsio.columns import Array, Bytes, Ints, Spans, bounds_of, split_by_weight
+from gdsio.columns import Array, Bytes, Ints, Spans, split_by_weight
 from gdsio.options import ArrayFormat, Encoding
-from gdsio.parallel import ProcessPool, ordered_map
-from gdsio.pipeline.batches import Converted, Loaded, Packet, Request
+from gdsio.parallel import ProcessPool, ordered_map, result_of
+from gdsio.pipeline.batches import Converted, Loaded, Packet, Request, join_into
 from gdsio.pipeline.choice import Choice
 from gdsio.pipeline.cpu_tasks import Task
 from gdsio.pipeline.tally import Meter
@@ -29,7 +28,6 @@ Source = Request | Packet
 READ_AHEAD = 3
 _TASK_PIXEL_BYTES, _TASK_IMAGES = 8 << 20, 32
 _LIKELY_COMPRESSION = 16
-_LONG_COPY = 1 << 20
 
 
 class Engine(abc.ABC):
@@ -37,6 +35,7 @@ class Engine(abc.ABC):
 
     batch_images: int
     batch_bytes: int
+    turn: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
 
     def __init__(self, choice: Choice, recipe: Recipe, workers: int, lanes: int) -> None:
         self.choice, self.recipe, self.lanes = choice, recipe, lanes
@@ -53,25 +52,28 @@ class Engine(abc.ABC):
     ) -> Generator[Result, None, None]:
         """Read and process batches side by side, and give the results in order."""
 
-        def run(reading: tuple[Context, Future[Source]]) -> Result:
-            return process(reading[0], reading[1].result())
+        def read(source: Source) -> Source:
+            with self.turn:
+                return self.read(source)
 
-        reads = ((context, self._readers.submit(self.read, source)) for context, source in batches)
+        def run(reading: tuple[Context, Future[Source]]) -> Result:
+            return process(reading[0], result_of(reading[1]))
+
+        reads = ((context, self._readers.submit(read, source)) for context, source in batches)
         return self.map(run, reads, ahead or self.lanes + READ_AHEAD)
 
     def map(
         self, work: Callable[[Context], Result], items: Iterable[Context], ahead: int
     ) -> Generator[Result, None, None]:
-        return ordered_map(self._lanes, work, items, ahead)
+        def run(item: Context) -> Result:
+            with self.turn:
+                return work(item)
+
+        return ordered_map(self._lanes, run, items, ahead)
 
     def gather(self, pieces: Sequence[memoryview]) -> Bytes:
         """The pieces end to end, in the host memory that this engine works from best."""
-        bounds = bounds_of(np.fromiter(map(len, pieces), np.int64)).tolist()
-        buffer = self._host_buffer(bounds[-1])
-        for piece, start, stop in zip(pieces, bounds, bounds[1:], strict=False):
-            # NumPy lets go of the GIL for a copy, which pays only if the copy is long.
-            (buffer if len(piece) > _LONG_COPY else buffer.data)[start:stop] = piece
-        return buffer
+        return join_into(self._host_buffer(sum(map(len, pieces))), pieces)
 
     @abc.abstractmethod
     def _host_buffer(self, nbytes: int) -> Bytes: ...

@@ -77,7 +77,6 @@ class GpuDecoding:
             if len(done := rows[group][whole]):
                 views = transform.upright_views(pictures[whole], headers["orientation"][group][whole])
                 consumer.take(done, views, geometry[group][whole])
-                stream.synchronize()  # before the pictures are dropped: nvImageCodec frees on its own streams
                 waiting[done] = False
                 self._meter.add(Tally(decoded_by=Counter({self._choice.codec: len(done)})))
 
@@ -91,7 +90,7 @@ class GpuDecoding:
                     raise
 
         weights = 3 * headers["width"].astype(np.int64) * headers["height"]
-        weights += transform.working_bytes(geometry) + consumer.working_bytes(geometry)
+        weights += consumer.working_bytes(geometry)
         if self._choice.codec == "resident":
             weights = np.maximum(weights, resident.working_bytes(headers))
         in_groups(self._gpu, weights, self._budget, decode_or_leave)
@@ -147,7 +146,7 @@ class GpuDecoding:
         gathered.clear()
         rows, sizes = np.concatenate(all_rows), np.concatenate(all_sizes)
         pixels = [view for spans in all_pixels for view in spans.views()]
-        geometry = unchanged(sizes)
+        geometry, pixels_bytes = unchanged(sizes), 3 * sizes.prod(axis=1)
 
         def take(group: slice) -> None:
             pictures = Pictures.within(to_gpu(stream, Spans.of(pixels[group])), *sizes[group].T)
@@ -155,11 +154,12 @@ class GpuDecoding:
                 rows[group], transform.upright_views(pictures, np.ones(len(pictures), int)), geometry[group]
             )
 
-        weights = 2 * transform.working_bytes(geometry) + consumer.working_bytes(geometry)
+        weights = pixels_bytes + consumer.working_bytes(geometry)
         in_groups(self._gpu, weights, self._budget, take)
 
     def close(self) -> None:
-        self._library_decoders.clear()
+        while self._library_decoders:
+            self._library_decoders.popitem()[1].close()
 
 
 def on_host(stream: Stream, packet: Packet, rows: Ints) -> Packet:

@@ -2,11 +2,14 @@
 
 import threading
 
+import numpy as np
+
 from gdsio.codec import nvimgcodec
 from gdsio.codec.resident import encoder as resident
-from gdsio.columns import Ints, Records, Spans
+from gdsio.columns import Ints, Records, Spans, bounds_of
 from gdsio.cuda.stream import Stream
 from gdsio.options import Encoding
+from gdsio.pipeline.batches import join_into
 from gdsio.pipeline.choice import CORES_FOR_DECODING, Choice
 from gdsio.transform.pictures import Pictures
 
@@ -25,9 +28,11 @@ class GpuEncoding:
         if self._choice.encoder == "resident":
             return resident.encode(stream, Pictures.within(pixels, *sizes.T), encoding)
         encoder = self._library_encoder(encoding, stream.device)
-        if encoder.on_gpu:
-            return encoder.encode(pixels, sizes[:, 0], sizes[:, 1], stream.handle)
-        return encoder.encode(Spans(stream.download(pixels.buffer), pixels.offsets, pixels.sizes), *sizes.T)
+        if not encoder.on_gpu:
+            pixels = Spans(stream.download(pixels.buffer), pixels.offsets, pixels.sizes)
+        files = encoder.encode(pixels, sizes[:, 0], sizes[:, 1], stream.handle if encoder.on_gpu else 0)
+        bounds = bounds_of(np.fromiter(map(len, files), np.int64))
+        return Spans(join_into(stream.pinned.take(int(bounds[-1])), files), bounds[:-1], np.diff(bounds))
 
     def _library_encoder(self, encoding: Encoding, device: int) -> nvimgcodec.Encoder:
         cores, on_gpu = self._choice.cores, self._choice.encoder == "nvimgcodec-gpu"
@@ -39,11 +44,11 @@ class GpuEncoding:
                 self._library[encoding] = nvimgcodec.Encoder(encoding, device if on_gpu else None, threads)
             return self._library[encoding]
 
-    def working_bytes(self, geometry: Records) -> Ints:
-        pixels: Ints = 3 * geometry["frame"].prod(axis=1)
+    def working_bytes(self, geometry: Records, encoding: Encoding) -> Ints:
+        """The memory that encoding takes beside the pixels."""
         if self._choice.encoder == "resident":
-            return pixels + resident.working_bytes(*geometry["frame"].T)
-        return 4 * pixels  # also bounds the pinned copy that the CPU encoder works from
+            return resident.working_bytes(geometry["frame"][:, 0], geometry["frame"][:, 1], encoding)
+        return np.asarray(6 * geometry["frame"].prod(axis=1))  # none, but this bounds their copy on the host
 
     def close(self) -> None:
         self._library.clear()

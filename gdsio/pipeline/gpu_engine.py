@@ -11,6 +11,7 @@ from gdsio.cuda.gpu import Gpu
 from gdsio.cuda.spans import to_host
 from gdsio.cuda.stream import Stream
 from gdsio.options import ArrayFormat, Encoding
+from gdsio.parallel import Turns
 from gdsio.pipeline.batches import Converted, Loaded, Packet, Reasons, Request
 from gdsio.pipeline.choice import Choice
 from gdsio.pipeline.engine import Engine, Source
@@ -36,12 +37,13 @@ class GpuEngine(Engine):
 
     def __init__(self, choice: Choice, recipe: Recipe, *, in_process: bool = False) -> None:
         super().__init__(choice, recipe, 0 if in_process else choice.cores, LANES)
+        self.turn = Turns()
         self.gpu = Gpu(choice.devices[0])
         budget = min(_MOST_WORKSPACE, max(_LEAST_WORKSPACE, self.gpu.free_bytes // _SHARES_OF_FREE_MEMORY))
         self.batch_bytes = budget // _WORKSPACES_PER_BATCH_READ
-        self._budget = budget * 9 // 10  # estimates leave out small tables
-        # nvImageCodec keeps its pictures, about half of a group, in memory of its own.
-        self._workspace = budget if choice.codec == "resident" else budget * 2 // 3
+        self._budget = budget * 19 // 20  # estimates leave out small tables
+        # nvImageCodec's files are read to the host, and their copy for the gate lies in the workspace.
+        self._workspace = budget + (0 if choice.codec == "resident" else self.batch_bytes)
         self._decoding = GpuDecoding(self, self.gpu, self._budget)
         self._encoding = GpuEncoding(choice)
 
@@ -101,7 +103,7 @@ class GpuEngine(Engine):
             }
             rows = np.flatnonzero(~too_large)
             output = Files(self, self.gpu, stream, self._encoding, encoding, len(sizes))
-            weights = transform.working_bytes(geometry[rows]) + output.working_bytes(geometry[rows])
+            weights = output.working_bytes(geometry[rows])
             in_groups(
                 self.gpu,
                 weights,

@@ -13,7 +13,7 @@ from gdsio.options import ArrayFormat, Encoding
 from gdsio.pipeline.engine import Engine
 from gdsio.pipeline.gpu_encoding import GpuEncoding
 from gdsio.pipeline.tally import Tally
-from gdsio.transform.gpu import transform
+from gdsio.transform.gpu import transform, working_bytes
 from gdsio.transform.pictures import allocate
 from gdsio.transform.values import level_table, shape_of
 
@@ -31,7 +31,10 @@ class Files:
         self.sizes = np.zeros((count, 2), np.int64)
 
     def working_bytes(self, geometry: Records) -> Ints:
-        return self._encoder.working_bytes(geometry)
+        pixels: Ints = 3 * geometry["frame"].prod(axis=1)
+        return pixels + np.maximum(
+            working_bytes(geometry), self._encoder.working_bytes(geometry, self._encoding)
+        )
 
     def take(self, rows: Ints, views: Records, geometry: Records) -> None:
         stream, meter, sizes = self._stream, self._engine.meter, geometry["frame"]
@@ -61,6 +64,10 @@ class Files:
         sizes = np.zeros(len(self.sizes), np.int64)
         for rows, files in self._parts:
             sizes[rows] = files.sizes
+        if len(self._parts) == 1:
+            ((rows, files),), offsets = self._parts, np.zeros_like(sizes)
+            offsets[rows] = files.offsets
+            return Spans(files.buffer, offsets, sizes)
         bounds = bounds_of(round_up(sizes, _ALIGNMENT))
         buffer = self._gpu.buffer(bounds[-1])
         for rows, files in self._parts:
@@ -87,7 +94,7 @@ class Arrays:
             )
 
     def working_bytes(self, geometry: Records) -> Ints:
-        return np.zeros(len(geometry), np.int64)
+        return working_bytes(geometry)
 
     def take(self, rows: Ints, views: Records, geometry: Records) -> None:
         with self._engine.meter.stage("transform"):

@@ -78,12 +78,14 @@ class GpuAppender:
                 place(stream, spans, chunk, lead + offsets)
             stream.copy(self._left_over, chunk[whole * ALIGNMENT :])
             stream.synchronize()  # kvikio does not wait for our stream
+            self._file.finish()  # the chunk before, which was written while this one was laid out
             if whole:
-                self._file.write(chunk[: whole * ALIGNMENT], self._written)
+                self._file.start_write(chunk[: whole * ALIGNMENT], self._written)
         self._written += whole * ALIGNMENT
         self._left_over_size = rest
 
     def sync(self) -> None:
+        self._file.finish()
         os.fsync(self._file.descriptor)
 
     def close(self) -> None:

@@ -42,6 +42,10 @@ class Extents:
         files = [self.files[index] for index in used.tolist()]
         return type(self)(files, file, self.offsets[which], self.sizes[which])
 
+    def part(self, which: slice | Ints) -> Self:
+        """Like indexing, but the files keep their numbers."""
+        return type(self)(self.files, self.file[which], self.offsets[which], self.sizes[which])
+
     def merged(self) -> tuple[Self, Ints]:
         """Reads, in file order, that cover these extents, and the read that holds each extent."""
         order = np.lexsort((self.offsets, self.file))

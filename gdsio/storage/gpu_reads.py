@@ -13,6 +13,7 @@ from gdsio.storage import plain_reads
 from gdsio.storage.extents import Extents, File
 from gdsio.storage.kvikio_files import KvikioFile, Route
 from gdsio.storage.plain_reads import Failures
+from gdsio.storage.small_reads import read_small
 
 # Below this, opening a file through kvikio costs more than reading it.
 _LARGE = 1 << 20
@@ -45,10 +46,10 @@ class GpuReader:
                 )
             else:
                 host = buffer = self._gpu.host_buffer(bounds[-1], for_caller=self._for_caller)
-            failures = plain_reads.read_into(_some(reads, small), host, positions[small], fan_out=True)
+            failures = read_small(reads.part(small), host, positions[small])
             if self._to_gpu:
                 stream.copy(buffer, host)
-            failures |= self._read_large(_some(reads, large), buffer, positions[large])
+            failures |= self._read_large(reads.part(large), buffer, positions[large])
         routes = Counter({"compat": small_bytes}) + Counter({self._route: int(reads.sizes[large].sum())})
         spans = Spans(buffer, (positions - reads.offsets)[holder] + extents.offsets, extents.sizes)
         return spans, failures, routes
@@ -80,10 +81,6 @@ class GpuReader:
                 )
         except OSError as error:
             return plain_reads.reason_for(error, file)
-
-
-def _some(reads: Extents, which: Ints) -> Extents:
-    return Extents(reads.files, reads.file[which], reads.offsets[which], reads.sizes[which])
 
 
 def _aligned(reads: Extents, which: Ints) -> Extents:

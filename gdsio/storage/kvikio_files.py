@@ -1,5 +1,6 @@
 """kvikio, made safe: a route per file, buffers that outlive their transfers, and checked counts."""
 
+import contextlib
 import os
 import tempfile
 import threading
@@ -9,11 +10,11 @@ from typing import Any, Literal, Self
 
 from gdsio.columns import Array
 from gdsio.errors import MachineError
-from gdsio.parallel import usable_cores
+from gdsio.parallel import usable_cores, waiting
 
 Route = Literal["gds", "cufile", "compat"]
 TASK_BYTES = 4 << 20
-_MOST_THREADS = 8
+_MOST_THREADS = 12
 _settings = threading.Lock()  # kvikio's are process-wide, and a file takes its mode from them as it opens
 # A failed transfer returns while its other tasks still run, so its buffers must not be reused soon.
 _abandoned: deque[object] = deque(maxlen=4)
@@ -45,6 +46,7 @@ class KvikioFile:
 
     def __init__(self, path: str | bytes, route: Route, *, write: bool = False) -> None:
         self._name, self._route = os.fsdecode(path), route
+        self._running: list[tuple[str, Any, Array]] = []
         # Opened here first: kvikio's errors carry no errno, and it takes only names that are valid UTF-8.
         self.descriptor = os.open(path, os.O_RDWR if write else os.O_RDONLY)
         try:
@@ -55,40 +57,50 @@ class KvikioFile:
 
     def read(self, pieces: Sequence[tuple[Array, int]]) -> None:
         """Fill each host or GPU buffer from its file offset."""
-        self._transfer("read", self._file.pread, pieces, TASK_BYTES)
+        for buffer, offset in pieces:
+            self._start("read", self._file.pread, buffer, offset, TASK_BYTES)
+        self.finish()
 
-    def write(self, buffer: Array, offset: int) -> None:
-        """Write a buffer whose stream has been waited for."""
+    def start_write(self, buffer: Array, offset: int) -> None:
+        """Begin to write a buffer whose stream has been waited for. `finish` says how it went."""
         # POSIX writes to one file queue for its lock, so more threads would only hold up the reads.
         task = max(buffer.nbytes, TASK_BYTES) if self._route == "compat" else TASK_BYTES
-        self._transfer("write", self._file.pwrite, [(buffer, offset)], task)
+        self._start("write", self._file.pwrite, buffer, offset, task)
 
-    def _transfer(
-        self, verb: str, start: Callable[..., Any], pieces: Sequence[tuple[Array, int]], task: int
-    ) -> None:
-        started: list[tuple[Any, int]] = []
-        failures: list[object] = []
+    def write(self, buffer: Array, offset: int) -> None:
+        self.start_write(buffer, offset)
+        self.finish()
+
+    def _start(self, verb: str, transfer: Callable[..., Any], buffer: Array, offset: int, task: int) -> None:
         try:
-            for buffer, offset in pieces:
-                started.append((start(buffer, buffer.nbytes, offset, task), buffer.nbytes))
+            with waiting():
+                self._running.append((verb, transfer(buffer, buffer.nbytes, offset, task), buffer))
         except RuntimeError as error:
-            failures.append(error)
-        finally:
-            for future, size in started:  # all of them: a future holds neither its buffer nor its file
+            raise self._failure(verb, error) from error
+
+    def finish(self) -> None:
+        """Wait for every transfer, also after a failure: a future holds neither its buffer nor its file."""
+        running, self._running, failures = self._running, [], []
+        with waiting():
+            for verb, future, buffer in running:
                 try:
-                    if (moved := future.get()) != size:
-                        failures.append(f"only {moved} of {size} bytes were moved")
+                    if (moved := future.get()) != buffer.nbytes:
+                        failures.append(
+                            self._failure(verb, f"only {moved} of {buffer.nbytes} bytes were moved")
+                        )
                 except RuntimeError as error:
-                    failures.append(error)
+                    failures.append(self._failure(verb, error))
         if failures:
-            _abandoned.append(pieces)
-            raise self._failure(verb, failures[0])
+            _abandoned.append([buffer for *_, buffer in running])
+            raise failures[0]
 
     def _failure(self, verb: str, cause: object) -> MachineError:
         detail = " ".join(str(cause).split())
         return MachineError(f"cannot {verb} {self._name} on the {self._route} route: {detail}")
 
     def close(self) -> None:
+        with contextlib.suppress(MachineError):  # whoever leaves a transfer unfinished has an error already
+            self.finish()
         self._file.close()
         os.close(self.descriptor)
 

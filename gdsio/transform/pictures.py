@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from gdsio.columns import Ints, Mask, Spans, bounds_of, round_up
+from gdsio.columns import Array, Ints, Mask, Spans, bounds_of, round_up
 from gdsio.cuda.stream import Stream, address
 
 _ALIGNMENT = 256
@@ -19,7 +19,7 @@ class Pictures:
     widths: Ints
     heights: Ints
     pitches: Ints
-    owner: object  # keeps the memory alive
+    owner: Array  # keeps the memory alive
 
     @classmethod
     def within(cls, spans: Spans, widths: Ints, heights: Ints) -> Self:

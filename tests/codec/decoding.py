@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import simplejpeg
-from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from gdsio.codec.resident.decoder import decode, read_headers, verify
 from gdsio.columns import Spans
@@ -52,6 +52,7 @@ def assert_decodes(stream, files):
 
 def _on_cpu(data):
     simplejpeg.decode_jpeg(data, strict=True)
-    with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as image:
+    # Not Image.open, which gives up on a whole picture if its multi-picture metadata is broken.
+    with warnings.catch_warnings(action="ignore"), JpegImageFile(io.BytesIO(data)) as image:
         orientation = image.getexif().get(0x0112, 1)
         return np.asarray(image.convert("RGB")), orientation if orientation in range(1, 9) else 1

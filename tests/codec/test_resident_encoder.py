@@ -199,6 +199,6 @@ def test_working_bytes_covers_what_is_allocated(stream, monkeypatch, random, sub
     pictures = upload(stream, [noise(random, *size) // 4] * 8)
     allocated, empty = [], stream.empty
     monkeypatch.setattr(stream, "empty", lambda *shape: allocated.append(empty(*shape)) or allocated[-1])
-    encode(stream, pictures, Encoding(subsampling=subsampling))
+    encode(stream, pictures, encoding := Encoding(subsampling=subsampling))
     used = sum(array.nbytes for array in allocated)
-    assert used <= working_bytes(pictures.widths, pictures.heights).sum() <= 3 * used
+    assert used <= working_bytes(pictures.widths, pictures.heights, encoding).sum() <= 3 * used

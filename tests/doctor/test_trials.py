@@ -53,7 +53,7 @@ def test_a_machine_where_gds_works(tree, monkeypatch, nvimgcodec):
 
 
 def test_compatibility_mode_and_wrong_pixels_are_called_what_they_are(tree, monkeypatch, nvimgcodec):
-    swapped = "real = emulator.cupy.asarray\nemulator.cupy.asarray = lambda host: real(host[..., ::-1])"
+    swapped = "emulator.c_api._INTERLEAVED_RGB = 10  # which is BGR"
     emulate_in_children(monkeypatch, tree, FALLING_BACK + swapped)
     result = gdsio.diagnose(tree.data)
     assert result.plans[0].write_route == "compat" and "No GDS: nvidia-fs driver" in result.verdict[1]
@@ -63,7 +63,7 @@ def test_compatibility_mode_and_wrong_pixels_are_called_what_they_are(tree, monk
 
 def test_a_library_that_crashes_as_it_loads(tree, monkeypatch):
     tree.without_nvidia_fs()
-    emulate_in_children(monkeypatch, tree, "emulator.nvimgcodec.load = os.abort")
+    emulate_in_children(monkeypatch, tree, "emulator.library.load = os.abort")
     result = gdsio.diagnose(tree.data)
     assert "loading the GPU packages crashed" in result.verdict[0] and "--device cpu" in result.first_fix.fix
     assert not result.ok and named(result, "route-compat").status == "ok"

@@ -137,7 +137,7 @@ def asarray(host):
 class _Immediate(contextlib.nullcontext):
     """A device, stream or event where all work is done as soon as it is queued."""
 
-    ptr = 0
+    ptr, done = 0, False
 
     def __init__(self, *_, **__):
         super().__init__(self)

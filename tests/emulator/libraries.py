@@ -1,12 +1,8 @@
 """nvImageCodec and kvikio for the emulated GPU."""
 
 import contextlib
-import io
 import os
 import types
-
-import numpy as np
-from PIL import Image
 
 from tests.emulator import cupy
 
@@ -18,26 +14,13 @@ def host_view(array):
 
 
 def make_nvimgcodec(real):
-    """The real library's CPU encoder, and a decoder as credulous as its GPU one."""
-
-    class Decoder:
-        def __init__(self, *_):
-            pass
-
-        def decode(self, sources, params, cuda_stream):
-            return list(map(decode_without_checking, sources))
-
-    def decode_without_checking(source):
-        assert isinstance(source, np.ndarray), "nvImageCodec needs its input on the host"
-        return cupy.asarray(np.asarray(Image.open(io.BytesIO(source.tobytes() + b"\xff\xd9")).convert("RGB")))
+    """The real library, with its CPU encoder standing in for its GPU one."""
 
     def encoder(device, threads, backends):
         return real.Encoder(real.NVIMGCODEC_DEVICE_CPU_ONLY, 1, [real.Backend(real.BackendKind.CPU_ONLY)])
 
     replaced = {
-        "Decoder": Decoder,
         "Encoder": encoder,
-        "CodeStream": lambda view: view,
         "as_images": lambda arrays, stream: real.as_images(list(map(host_view, arrays))),
     }
     return types.SimpleNamespace(**vars(real) | replaced)

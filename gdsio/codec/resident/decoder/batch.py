@@ -41,7 +41,7 @@ def verify(stream: Stream, files: Spans, headers: Records) -> Mask:
 
 def decode(stream: Stream, files: Spans, headers: Records) -> tuple[Pictures, Mask]:
     """The files as RGB, not yet oriented, and which of them are whole. The others' pixels mean nothing."""
-    batch = _Batch(stream, files, headers, _scan_buffers(headers) | _picture_buffers(headers))
+    batch = _Batch(stream, files, headers, _picture_buffers(headers) | _scan_buffers(headers))
     batch.locate_blocks()
     batch.decode_blocks()
     batch.make_pixels()
@@ -72,10 +72,10 @@ def _scan_buffers(headers: Records) -> dict[str, Ints]:
 def _picture_buffers(headers: Records) -> dict[str, Ints]:
     blocks = _column(headers, "blocks")
     return {
+        "pixels": _pitches(headers) * headers["height"],  # first, so that freeing the rest leaves one gap
         "block_starts": 4 * blocks,
         "dc_sums": 2 * blocks,
         "samples": _BLOCK_SIDE**2 * blocks,
-        "pixels": _pitches(headers) * headers["height"],
     }
 
 

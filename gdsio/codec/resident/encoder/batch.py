@@ -37,9 +37,9 @@ def encode(stream: Stream, pictures: Pictures, encoding: Encoding) -> Spans:
     return _wrap(stream, gpu_table, gpu_form, bits, int(form["header_size"][0]))
 
 
-def working_bytes(widths: Ints, heights: Ints) -> Ints:
-    """About the most GPU memory that `encode` takes for each photo, files included, at any subsampling."""
-    blocks = np.max([_count_blocks(widths, heights, subsampling) for subsampling in SAMPLING], axis=0)
+def working_bytes(widths: Ints, heights: Ints, encoding: Encoding) -> Ints:
+    """About the most GPU memory that `encode` takes for each photo, files included."""
+    blocks = _count_blocks(widths, heights, encoding.subsampling)
     per_block = _BLOCK_BYTES + layout.BLOCK_SUMMARY.itemsize + 2 * _CODED_BLOCK_BYTES
     estimate: Ints = round_up(blocks, TILE_BLOCKS) * per_block
     return estimate

@@ -1,0 +1,62 @@
+"""Cuts a run's units into the batches that an engine wants."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdsio.columns import Ints, split_by_weight
+from gdsio.job.plan import Plan
+from gdsio.pipeline import Engine
+from gdsio.pipeline.batches import Request
+from gdsio.pipeline.requests import Requester, read_sizes
+from gdsio.sources import Samples
+
+_UNITS_UNPACKED_AHEAD = 4
+
+
+@dataclass(frozen=True)
+class Batch:
+    samples: Samples
+    units: Ints  # of each sample
+
+
+class Batches:
+    """Batches are full even where units are small. A compressed tar is kept unpacked while it is needed."""
+
+    def __init__(self, plan: Plan, units: Sequence[int], requester: Requester, engine: Engine) -> None:
+        self._plan, self._units, self._requester, self._engine = plan, units, requester, engine
+        # A shuffled job needs every tar until it ends.
+        counted = units if requester.compressed and plan.shuffle is None else ()
+        self._needed_by = Counter(
+            tar for unit in counted for tar in plan.containers(unit) & requester.compressed
+        )
+
+    def __iter__(self) -> Iterator[tuple[Batch, Request]]:
+        for numbers, units, _ in self._cut():
+            samples = self._plan.catalog.samples.take(numbers)
+            yield Batch(samples, units), self._requester.request(samples, np.zeros(len(numbers), np.uint64))
+
+    def _cut(self) -> Iterator[Ints]:
+        """Each batch as three rows: its samples, their units and their bytes."""
+        waiting = np.empty((3, 0), np.int64)
+        for place, unit in enumerate(self._units):
+            for later in (
+                self._units[place : place + _UNITS_UNPACKED_AHEAD] if self._requester.compressed else ()
+            ):
+                self._requester.unpack_ahead(sorted(self._plan.containers(later)))
+            for numbers in self._plan.windows(unit):
+                sizes = read_sizes(self._plan.catalog.samples.take(numbers))
+                waiting = np.hstack([waiting, [numbers, np.full(len(numbers), unit), sizes]])
+                *full, rest = split_by_weight(waiting[2], self._engine.batch_bytes, self._engine.batch_images)
+                yield from (waiting[:, part] for part in full)
+                waiting = waiting[:, rest]
+        if waiting.size:
+            yield waiting
+
+    def finished(self, unit: int) -> None:
+        for tar in self._plan.containers(unit) & self._needed_by.keys() if self._needed_by else ():
+            self._needed_by[tar] -= 1
+            if not self._needed_by[tar]:
+                self._requester.release(tar)

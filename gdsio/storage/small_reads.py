@@ -1,0 +1,69 @@
+"""A batch's thousand small reads, made without starving the other threads of a GPU pipeline."""
+
+import os
+import resource
+import statistics
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from gdsio.columns import Bytes, Ints, Mask, split_by_weight
+from gdsio.parallel import waiting
+from gdsio.storage.extents import Extents
+from gdsio.storage.many_reads import MOST_READS, read_many
+from gdsio.storage.plain_reads import OPEN_FLAGS, Failures, is_unchanged, read_into
+
+# Cached files are read fastest by one thread, and cold or remote ones by many: the first few tell which.
+_TRIALS, _SLOW_SECONDS, _COLD_THREADS = 7, 60e-6, 8
+_SHARES_OF_DESCRIPTORS = 16
+
+
+def read_small(reads: Extents, buffer: Bytes, positions: Ints) -> Failures:
+    """As `plain_reads.read_into`, which also gets every read that does not succeed at once, for its verdict."""
+    done = np.zeros(len(reads), bool)
+    is_cold = len(reads) > _TRIALS and _is_cold(reads, buffer, positions)
+    if not is_cold:
+        for rows in _chunks(reads):
+            done[rows] = _read_cached(reads.part(rows), buffer.ctypes.data + positions[rows])
+    if done.all():
+        return {}
+    shares = np.array_split(np.flatnonzero(~done), _COLD_THREADS if is_cold else 1)
+    with waiting(), ThreadPoolExecutor(len(shares), "gdsio-cold-read") as pool:
+        found = pool.map(lambda rows: read_into(reads.part(rows), buffer, positions[rows]), shares)
+        return {file: reason for failures in found for file, reason in failures.items()}
+
+
+def _is_cold(reads: Extents, buffer: Bytes, positions: Ints) -> bool:
+    """Whether a typical read makes the thread sleep."""
+    sleeps = []
+    for row in range(0, len(reads), -(-len(reads) // _TRIALS)):
+        before = time.perf_counter() - time.thread_time()
+        read_into(reads.part(slice(row, row + 1)), buffer, positions[row : row + 1])
+        sleeps.append(time.perf_counter() - time.thread_time() - before)
+    return statistics.median(sleeps) > _SLOW_SECONDS
+
+
+def _chunks(reads: Extents) -> Iterator[slice]:
+    """Runs of reads whose files can be open together, also under a low `ulimit -n`."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    most_files = max(1, limit // _SHARES_OF_DESCRIPTORS) if limit > 0 else MOST_READS
+    opens_file = np.diff(reads.file, prepend=-1) != 0
+    return split_by_weight(opens_file.astype(np.int64), most_files, MOST_READS)
+
+
+def _read_cached(reads: Extents, addresses: Ints) -> Mask:
+    used, file = np.unique(reads.file, return_inverse=True)
+    files, descriptors = [reads.files[index] for index in used.tolist()], []
+    try:
+        for wanted in files:
+            descriptors.append(os.open(wanted.path, OPEN_FLAGS))
+        with waiting():
+            whole = read_many(np.array(descriptors)[file], addresses, reads.sizes, reads.offsets)
+        return np.asarray(whole & np.array(list(map(is_unchanged, map(os.fstat, descriptors), files)))[file])
+    except OSError:
+        return np.zeros(len(reads), bool)
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
