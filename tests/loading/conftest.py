@@ -1,5 +1,6 @@
 import pytest
 
+from gdsio.parallel import ProcessPool
 from tests.loading.sets import jpeg, numbered
 from tests.outputs import HAS_GPU, write_files, write_tar
 
@@ -19,8 +20,19 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture
+def real_workers():
+    """For a test whose engines must start their worker processes."""
+
+
+@pytest.fixture(autouse=True)
+def _in_process(request, monkeypatch):
+    """Starting workers would take most of these tests' time, so engines work as in a DataLoader worker."""
+    if "real_workers" not in request.fixturenames:
+        monkeypatch.setattr("gdsio.pipeline.engine.ProcessPool", lambda workers: ProcessPool(0))
+
+
+@pytest.fixture
 def backend(backend):
-    """Most of these tests' time goes to starting workers."""
     return backend | {"workers": 1}
 
 
@@ -40,7 +52,7 @@ def torch_backend(backend, torch):
 def quick(torch):
     """The back end that starts soonest here, for what no back end affects."""
     return (
-        {"device": "cuda", "codec": "resident"}
+        {"device": "cuda", "codec": "resident", "workers": 1}
         if torch.cuda.is_available()
         else {"device": "cpu", "workers": 1}
     )
@@ -48,5 +60,5 @@ def quick(torch):
 
 @pytest.fixture
 def resident(cuda):
-    """The same, without torch. It starts no process for good pictures."""
+    """The same, without torch."""
     return {"device": "cuda", "codec": "resident", "workers": 1}

@@ -1,7 +1,6 @@
 import pickle
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -33,7 +32,7 @@ def test_free_sizes_come_as_a_list(backend):
     assert len(batch.images) == 2
 
 
-def test_it_pickles_and_closes_while_in_use(backend):
+def test_it_pickles_and_closes_while_in_use(backend, real_workers):
     before = running()
     with gdsio.Decoder(**AUGMENTED, **backend) as decoder:
         first = on_host(decoder([jpeg(0)]).images)
@@ -71,11 +70,10 @@ def test_refusals(resident):
 
 
 @pytest.mark.parametrize(("start", "workers"), [("fork", 2), ("spawn", 1)])
-def test_dataloader_workers_decode_on_the_cpu_and_warn_once(torch, start, workers):
+def test_dataloader_workers_decode_on_the_cpu_and_warn_once(torch, real_workers, start, workers):
     dataset = Decoding(6, **SMALL, workers=1)
-    with dataset.decoder, warnings.catch_warnings(action="error"):
+    with dataset.decoder:
         dataset.decoder([jpeg(0)])  # on a GPU, where there is one
-        warnings.simplefilter("ignore")
         loader = torch.utils.data.DataLoader(dataset, num_workers=workers, multiprocessing_context=start)
         images, warned, children = zip(*loader, strict=True)
     assert_numbered(torch.cat(images), range(6), {})

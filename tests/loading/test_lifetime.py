@@ -15,6 +15,8 @@ from tests.emulator import cupy as emulated
 from tests.loading.sets import SMALL, assert_numbered, in_fork, labels_of, numbered, running
 from tests.outputs import HAS_GPU, environment, write_tar
 
+pytestmark = pytest.mark.usefixtures("real_workers")
+
 
 @pytest.fixture
 def packed(tmp_path):

@@ -26,7 +26,7 @@ def read(sources, batch_size=8, **options):
         return list(reader)
 
 
-def test_batches_hold_pillows_pictures_and_outlast_their_reader(shard, backend):
+def test_batches_hold_pillows_pictures_and_outlast_their_reader(shard, backend, real_workers):
     with gdsio.Reader(shard, 4, prefetch=1, **SMALL, **backend | {"workers": 2}) as reader:
         held = list(reader)
         assert sum(map(len, reader)) == 22  # would reuse the memory of any batch that is not held

@@ -122,7 +122,7 @@ def test_litdata(tmp_path, torch, quick, monkeypatch):
     assert not hasattr(wrapped, "state_dict")  # the loader's is ahead of the caller
 
 
-def test_every_way_out_frees_everything(torch, quick):
+def test_every_way_out_frees_everything(torch, quick, real_workers):
     def failing():
         yield from [[jpeg(0)]] * 3
         raise ZeroDivisionError

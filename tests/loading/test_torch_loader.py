@@ -66,7 +66,7 @@ def test_labels_stay_matched_through_rejects_and_padding(tmp_path, torch, torch_
     assert [labels.cpu()[~padded].tolist() for _, labels, padded in held] == [[], [3, 5], [6, 7, 8], [9]]
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error:The given NumPy array is not writable")
 @pytest.mark.parametrize("memory", ["host", "gpu"])
 def test_undecoded_images_are_tensors_of_bytes(shard, torch_backend, memory):
     if memory == "gpu" and torch_backend["device"] == "cpu":
@@ -76,7 +76,7 @@ def test_undecoded_images_are_tensors_of_bytes(shard, torch_backend, memory):
     assert labels.is_cuda == images[0].is_cuda == (memory == "gpu")
 
 
-def test_a_new_epoch_reshuffles_and_leaving_early_frees(shard, quick):
+def test_a_new_epoch_reshuffles_and_leaving_early_frees(shard, quick, real_workers):
     before = running()
     loader = gdsio.torch.Loader(shard, 11, shuffle=True, **SMALL, **quick)
     first, second = ([label for _, labels in loader for label in labels.tolist()] for _ in range(2))

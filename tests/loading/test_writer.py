@@ -18,7 +18,7 @@ def written(dest):
 
 
 @pytest.mark.parametrize("layout", ["hwc", "chw"])
-def test_every_kind_of_array_and_stride(tmp_path, torch, cuda, backend, layout):
+def test_every_kind_of_array_and_stride(tmp_path, torch, cuda, backend, real_workers, layout):
     import cupy
 
     kinds = {"numpy": np.array, "cupy": cupy.asarray, "torch": torch.tensor}
@@ -135,7 +135,7 @@ def test_a_destination_is_replaced_only_when_asked(tmp_path, resident):
 
 
 @pytest.mark.parametrize("ending", ["exception", "dropped"])
-def test_an_unfinished_dataset_never_looks_finished(tmp_path, backend, ending, caplog):
+def test_an_unfinished_dataset_never_looks_finished(tmp_path, backend, real_workers, ending, caplog):
     before = running()
     writer = gdsio.Writer(tmp_path, shard_samples=3, **backend)
     writer.write(KEYS, STACK)
