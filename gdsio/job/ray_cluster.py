@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 import urllib.parse
@@ -22,7 +23,7 @@ from gdsio.pipeline.choice import gpu_wish
 Resources = dict[str, float]
 
 _log = logging.getLogger("gdsio")
-_RETRIES = 4
+_RESTARTS = 4
 _MOST_CPU_ACTOR_CORES = 16
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 1
@@ -65,10 +66,11 @@ def _connected(address: str) -> Iterator[Any]:
     finally:
         if on_sigterm is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray puts in its own, which exits with 15
-    try:
-        yield ray
-    finally:
-        ray.shutdown()
+    with contextlib.redirect_stdout(sys.stderr):  # Ray prints the news of a lost node where `--json` goes
+        try:
+            yield ray
+        finally:
+            ray.shutdown()
 
 
 def _knock(address: str) -> None:
@@ -132,8 +134,9 @@ def run_on_ray(
 def _outcomes(
     ray: Any, shape: Actors, assignment: Assignment, waiting: list[tuple[list[int], int]]
 ) -> Generator[Outcome, None, None]:
+    # Only restarts are limited: until Ray knows that a node is dead, it spends a retry on each call.
     remote = ray.remote(
-        num_cpus=shape.cpus, num_gpus=shape.gpus, max_restarts=_RETRIES, max_task_retries=_RETRIES
+        num_cpus=shape.cpus, num_gpus=shape.gpus, max_restarts=_RESTARTS, max_task_retries=-1
     )(Worker)
     actors = [remote.remote(assignment) for _ in range(shape.number)]
     try:

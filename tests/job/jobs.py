@@ -55,7 +55,7 @@ class Gate:
 
     def __init__(self, folder, event, ending):
         self.folder = folder
-        write_files(folder, {"closed": b""})
+        self.close()
         paths = os.pathsep.join([str(SITE), os.environ.get("PYTHONPATH", "")])
         self.env = {
             "GATE_FOLDER": str(folder),
@@ -66,6 +66,9 @@ class Gate:
 
     def arrivals(self):
         return [int(path.name.split("-")[1]) for path in sorted(self.folder.glob("*-*"))]
+
+    def close(self):
+        write_files(self.folder, {"closed": b""})
 
     def open(self):
         (self.folder / "closed").unlink()

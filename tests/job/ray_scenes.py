@@ -67,6 +67,7 @@ def two_nodes(folder):
         gate.open()
         ended = job.end()
     assert ended.returncode == 3 and "Traceback" not in ended.stderr, ended.stderr
+    gate.close()
     losing_the_last_node(cluster, folder)
     return json.loads(ended.stdout)
 
