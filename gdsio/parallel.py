@@ -10,6 +10,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
+from multiprocessing.util import Finalize
 from typing import Any, Protocol, Self, TypeVar
 
 from gdsio.errors import MachineError
@@ -22,6 +23,7 @@ _WORKER_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loky takes one large photo for a leak, and warns
 }
+BEFORE_QUEUES_CLOSE = 100  # among the things that multiprocessing does at exit
 _is_worker = False
 _this_thread = threading.local()
 
@@ -124,16 +126,21 @@ class ProcessPool:
     def _start(self) -> Any:
         from loky import ProcessPoolExecutor
 
-        return ProcessPoolExecutor(
+        executor = ProcessPoolExecutor(
             self.workers, initializer=_become_worker, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
         )
+        # Also at exit: a multiprocessing child would wait for ever for workers that nobody closed.
+        self._kill = Finalize(
+            None, executor.shutdown, kwargs={"kill_workers": True}, exitpriority=BEFORE_QUEUES_CLOSE
+        )
+        return executor
 
     def close(self) -> None:
         """Kill the workers. Whoever waits for a task gets an error."""
         with self._lock:
             executor, self._executor, self._closed = self._executor, None, True
         if executor is not None:
-            executor.shutdown(wait=True, kill_workers=True)
+            self._kill()
 
     def __enter__(self) -> Self:
         return self
@@ -160,7 +167,7 @@ def _worker_died(error: BaseException) -> MachineError:
 def result_of(future: Future[Result]) -> Result:
     """`future.result()`, with a dead worker reported as a fault of the machine."""
     try:
-        with waiting():
+        with contextlib.nullcontext() if future.done() else waiting():
             return future.result()
     except BrokenExecutor as error:
         raise _worker_died(error) from error

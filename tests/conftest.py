@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -21,6 +22,8 @@ def pytest_runtest_setup(item):
 def cuda(monkeypatch):
     """The real GPU where there is one, and the emulator elsewhere. True for the real one."""
     if not HAS_GPU:
+        if not shutil.which("g++"):
+            pytest.skip("needs a GPU, or g++ to emulate one")
         emulator.install(monkeypatch)
     return HAS_GPU
 
@@ -44,3 +47,16 @@ def backend(request):
         return {"device": "cpu", "workers": WORKERS}
     request.getfixturevalue("cuda")
     return {"device": "cuda", "codec": request.param, "workers": WORKERS}
+
+
+@pytest.fixture(autouse=True)
+def _unpooled_for_the_sanitizer(monkeypatch):
+    """An overrun inside a pool's block looks legal to compute-sanitizer."""
+    if os.environ.get("GDSIO_SANITIZE"):
+        from cupy import cuda
+
+        class Unpooled(cuda.MemoryPool):
+            def malloc(self, size):
+                return cuda.MemoryPointer(cuda.Memory(size), 0)
+
+        monkeypatch.setattr(cuda, "MemoryPool", Unpooled)

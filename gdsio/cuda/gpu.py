@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from gdsio.columns import Array, Bytes
 from gdsio.cuda.buffers import GpuPool, PinnedPool
-from gdsio.cuda.stream import Stream, cuda_errors
+from gdsio.cuda.stream import Stream, cuda_errors, on_device
 from gdsio.errors import GpuMemoryError, MachineError
 from gdsio.parallel import waiting
 
@@ -29,7 +29,7 @@ class Gpu:
         self._streams: list[Stream] = []
         self._idle: dict[int, list[Stream]] = defaultdict(list)
         self._lock = threading.Lock()
-        with cuda_errors(), cupy.cuda.Device(index):
+        with on_device(index):
             self.free_bytes = int(cupy.cuda.runtime.memGetInfo()[0])
 
     @contextlib.contextmanager
@@ -67,19 +67,15 @@ class Gpu:
         return (self._pinned_for_callers if for_caller else self.pinned).take(int(nbytes))
 
     def free_unused(self) -> None:
-        import cupy
-
-        with cuda_errors(), cupy.cuda.Device(self.index):
+        with on_device(self.index):
             self._between_stages.clear()
             self._for_callers.clear()
             for stream in self._streams:
                 stream.free_unused()
 
     def close(self) -> None:
-        import cupy
-
         # After a CUDA error even freeing fails, and that must not hide the error itself.
-        with contextlib.suppress(MachineError), cuda_errors(), cupy.cuda.Device(self.index):
+        with contextlib.suppress(MachineError), on_device(self.index):
             self.free_unused()
             self._streams.clear()
             self._idle.clear()

@@ -7,6 +7,8 @@ while it is read. Buffers that a stream allocated for itself can be dropped at a
 
 import contextlib
 import math
+import sys
+import threading
 from collections.abc import Iterator
 from types import TracebackType
 from typing import Any, Self
@@ -43,6 +45,23 @@ def cuda_errors() -> Iterator[None]:
         raise MachineError(f"CUDA failed: {cause}") from error
 
 
+@contextlib.contextmanager
+def on_device(index: int) -> Iterator[None]:
+    """Work on one GPU. Going back to GPU 0 would make a context there, so do that only for who may care."""
+    from cupy import cuda
+
+    before = cuda.runtime.getDevice()
+    is_ours = threading.current_thread().name.startswith("gdsio-")
+    must_return = before != index and not is_ours and ("torch" in sys.modules or cuda.driver.ctxGetCurrent())
+    with cuda_errors():
+        cuda.runtime.setDevice(index)
+        try:
+            yield
+        finally:
+            if must_return:
+                cuda.runtime.setDevice(before)
+
+
 def _as_tuple(dimensions: Dimensions) -> tuple[int, ...]:
     return tuple(map(int, dimensions)) if isinstance(dimensions, tuple) else (int(dimensions),)
 
@@ -56,7 +75,7 @@ class Stream:
         self._cupy = cupy
         self.device = device
         self.pinned = pinned or PinnedPool()
-        with cuda_errors(), cupy.cuda.Device(device):
+        with on_device(device):
             self._stream = cupy.cuda.Stream(non_blocking=True)
             self._done = cupy.cuda.Event(block=True, disable_timing=True)  # sleeps, where a stream spins
         self._pool = cupy.cuda.MemoryPool()
@@ -67,8 +86,7 @@ class Stream:
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(cuda_errors())
-            stack.enter_context(self._cupy.cuda.Device(self.device))
+            stack.enter_context(on_device(self.device))
             stack.enter_context(self._stream)
             stack.callback(self.synchronize)
             self._entered.append(stack.pop_all())
@@ -84,8 +102,8 @@ class Stream:
         return int(self._stream.ptr)
 
     def synchronize(self) -> None:
-        self._done.record(self._stream)
-        if not self._done.done:
+        if not self._stream.done:
+            self._done.record(self._stream)
             with waiting():
                 self._done.synchronize()
         self._uploading.clear()

@@ -149,7 +149,7 @@ def _seconds(action: Callable[[], None]) -> float:
 
 
 def _time_codec(codec: str, tars: int, images: int) -> Iterator[_Job]:
-    from gdsio import convert
+    from gdsio.job.convert import convert
 
     folder = Path(tempfile.mkdtemp())  # it ends with this child process
     first = _draw_tar(folder / "0.tar", images)

@@ -18,6 +18,7 @@ from gdsio.storage.proof_system import (
     system_path,
 )
 
+_IS_64_BIT = 0x100000  # among the flags of a PCI resource
 _PCI = "/sys/bus/pci/devices"
 _NVIDIA, _DISPLAY_CLASS, _BRIDGE_CLASS = "0x10de", "0x03", "0x0604"
 _EXTENDED_CONFIG, _ACS, _ACS_REDIRECTS = 0x100, 0x000D, 0b1100
@@ -165,7 +166,9 @@ def _gpu(address: str) -> PciGpu:
     model = re.search(r"Model:\s*(.+)", read(f"/proc/driver/nvidia/gpus/{address}/information") or "")
     bar1_mib = None
     if len(regions := (read(f"{_PCI}/{address}/resource") or "").splitlines()) > 1:
-        start, end, _ = (int(number, 16) for number in regions[1].split())
+        # A 64-bit region takes two lines, so BAR1 is on the third where BAR0 is one, as on Hopper.
+        rows = [[int(number, 16) for number in region.split()] for region in regions]
+        start, end, _ = rows[2 if rows[0][-1] & _IS_64_BIT else 1]
         bar1_mib = (end - start + 1) >> 20
     return PciGpu(model[1].strip() if model else None, bar1_mib, read(f"{_PCI}/{address}/iommu_group/type"))
 

@@ -1,6 +1,5 @@
 """Classes, from folders, lists and `.cls` members."""
 
-import codecs
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -9,15 +8,7 @@ import numpy as np
 
 from gdsio.columns import Ints
 from gdsio.inspection.result import Problem, problem
-from gdsio.sources import INLINE, NO_LABEL, Catalog, Samples
-
-
-def parse_label(text: bytes) -> int | None:
-    """The number in a `.cls`, as `Reader` takes it."""
-    try:
-        return int(np.int64(int(text.removeprefix(codecs.BOM_UTF8))))
-    except (ValueError, OverflowError):
-        return None
+from gdsio.sources import INLINE, NO_LABEL, Catalog, Samples, parse_label
 
 
 def label_members(samples: Samples, fields: Sequence[str]) -> tuple[Ints, Ints]:

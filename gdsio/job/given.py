@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gdsio.columns import Array
+from gdsio.cuda.stream import on_device
 from gdsio.errors import UsageError
 from gdsio.sources import RENAMED_PREFIX, safe_fields, safe_name
 from gdsio.sources.catalog import Naming
@@ -72,7 +73,7 @@ def _wait_for(stacks: list[Any]) -> None:
 def _on_gpu(array: Any) -> Array:
     import cupy
 
-    with cupy.cuda.Device(gpu_of(array)):
+    with on_device(gpu_of(array) or 0):
         return array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(array)
 
 

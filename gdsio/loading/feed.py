@@ -20,7 +20,7 @@ from gdsio.pipeline import Engine
 from gdsio.pipeline.batches import Reasons, Request
 from gdsio.pipeline.engine import Source
 from gdsio.pipeline.requests import Requester, read_sizes, sidecar_rows
-from gdsio.sources import NO_LABEL, Catalog, Samples
+from gdsio.sources import NO_LABEL, Catalog, Samples, parse_label
 from gdsio.transform.chance import tickets_for
 from gdsio.transform.values import level_table
 
@@ -138,15 +138,10 @@ class Feed:
         return labels
 
     def _parse_label(self, text: bytes) -> int:
-        try:
-            return int(np.int64(int(text.removeprefix(b"\xef\xbb\xbf"))))
-        except (ValueError, OverflowError):
-            if not self._warned_of_labels:
-                self._warned_of_labels = True
-                _log.warning(
-                    "a .cls member holds %r, not a class number; such samples get label -1", text[:40]
-                )
-            return NO_LABEL
+        if (label := parse_label(text)) is None and not self._warned_of_labels:
+            self._warned_of_labels = True
+            _log.warning("a .cls member holds %r, not a class number; such samples get label -1", text[:40])
+        return NO_LABEL if label is None else label
 
     def _assemble(
         self, run: _Run, images: list[Array], sidecars: list[Array], labels: Ints, reasons: Reasons

@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from gdsio.errors import GdsioError
+from gdsio.parallel import BEFORE_QUEUES_CLOSE
 
 _BACKGROUND_THREADS = ("gdsio-", "ExecutorManagerThread", "QueueFeederThread")
-_BEFORE_QUEUES_CLOSE = 100
 
 
 class Closable(Protocol):
@@ -111,4 +111,4 @@ def _close_at_exit_of(pid: int) -> None:
     Before it, Python waits for all queued work, and a multiprocessing child waits for our idle workers.
     """
     threading._register_atexit(_close, _owners)  # type: ignore[attr-defined]
-    multiprocessing.util.Finalize(None, _close, (_owners,), exitpriority=_BEFORE_QUEUES_CLOSE)
+    multiprocessing.util.Finalize(None, _close, (_owners,), exitpriority=BEFORE_QUEUES_CLOSE + 1)

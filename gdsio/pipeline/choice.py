@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gdsio.codec import nvimgcodec
 from gdsio.cuda import driver
+from gdsio.cuda.stream import on_device
 from gdsio.errors import UnavailableError
 from gdsio.options import Encoding, Hardware
 from gdsio.parallel import usable_cores
@@ -122,7 +123,7 @@ def _load_packages(device: int, needs_nvimgcodec: bool) -> None:
     cupy.cuda.nvrtc.getVersion()
     importlib.import_module("kvikio")
     if needs_nvimgcodec:
-        with cupy.cuda.Device(device):  # it makes a context on the current GPU
+        with on_device(device):  # it makes a context on the current GPU
             nvimgcodec.library.load()
 
 

@@ -1,6 +1,7 @@
 """Joins converted pictures with their keys, labels and sidecars, ready for a sink."""
 
 import os
+import sys
 from collections.abc import Iterator
 from json.encoder import encode_basestring_ascii as quoted
 
@@ -14,6 +15,7 @@ from gdsio.sinks.entries import Entries
 from gdsio.sources import NO_LABEL, RENAMED_PREFIX, Catalog, Samples
 
 _NAMES_AT_ONCE = 1 << 14
+_PATH_ENCODING = sys.getfilesystemencoding()
 
 
 def _field_names(catalog: Catalog, encoding: Encoding) -> list[bytes]:
@@ -66,7 +68,7 @@ class Joiner:
         pictures = samples.pictures[rows]
         containers = samples.members["container"][pictures].tolist()
         openings = {index: self._opening(index) for index in set(containers)}
-        names = map(os.fsdecode, samples.names[pictures].tolist())
+        names = [name.decode(_PATH_ENCODING, "surrogateescape") for name in samples.names[pictures].tolist()]
         return [
             f"{openings[index]}{quoted(name)[1:]}, " for index, name in zip(containers, names, strict=True)
         ]

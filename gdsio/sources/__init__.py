@@ -3,9 +3,9 @@
 from gdsio.sources.catalog import INLINE, MEMBER, NO_LABEL, Catalog, Container, Problem, Samples
 from gdsio.sources.changes import Changes, changes_since
 from gdsio.sources.keys import RENAMED_PREFIX, safe_fields, safe_name
+from gdsio.sources.labels import parse_label
 from gdsio.sources.listing import list_sources
 from gdsio.sources.store import load_catalog, save_catalog
-from gdsio.sources.tars import tar_members
 from gdsio.sources.unpack import Unpacker
 
 __all__ = [
@@ -22,8 +22,8 @@ __all__ = [
     "changes_since",
     "list_sources",
     "load_catalog",
+    "parse_label",
     "safe_fields",
     "safe_name",
     "save_catalog",
-    "tar_members",
 ]

@@ -1,5 +1,6 @@
 """Numbering the classes that folders, lists and earlier jobs name."""
 
+import codecs
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -11,6 +12,15 @@ from gdsio.errors import UsageError
 _WHOLE = re.compile(r"[-+]?(?:\d{1,18}(?:[.,]00?)?|\d(?:\.\d{1,20})?[eE]\+?[01]?\d)")
 _NUMERIC = re.compile(r"[-+]?[0-9]*(?:[., '][0-9]+)+(?:[eE][-+]?[0-9]+)?|[-+]?[0-9]+")
 _MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
+
+
+def parse_label(text: bytes) -> int | None:
+    """The class number in a `.cls` member, if it holds one."""
+    try:
+        number = int(text.removeprefix(codecs.BOM_UTF8))
+    except ValueError:
+        return None
+    return number if -(2**63) <= number < 2**63 else None
 
 
 def listed_numbers(labels: Mapping[str, str]) -> dict[str, int] | None:

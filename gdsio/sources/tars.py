@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from gdsio.columns import Ints, Records, Spans
-from gdsio.errors import Reject, UsageError
+from gdsio.errors import Reject
 from gdsio.sources.catalog import MEMBER, Container, Problem
 from gdsio.sources.dali import stale_index
 from gdsio.sources.families import tar_families
@@ -61,20 +61,6 @@ def stat_tar(path: str) -> Container:
         cause_of(error, path)
         return Container("tar", path)
     return Container("tar", path, status.st_size, status.st_mtime_ns)
-
-
-def tar_members(path: str) -> list[tuple[str, int, int]]:
-    """The name, data offset and size of each whole regular member, in order. Links are left out."""
-    try:
-        with open(path, "rb") as file:
-            table = read_table(file)
-    except OSError as error:
-        raise UsageError(f"{path}: {cause_of(error, path)}") from error
-    return [
-        (os.fsdecode(name), table.offsets[row], table.sizes[row])
-        for row, name in enumerate(table.names())
-        if row not in table.links and row not in table.faults and row != table.cut_row
-    ]
 
 
 @dataclass

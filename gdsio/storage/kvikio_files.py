@@ -73,15 +73,14 @@ class KvikioFile:
 
     def _start(self, verb: str, transfer: Callable[..., Any], buffer: Array, offset: int, task: int) -> None:
         try:
-            with waiting():
-                self._running.append((verb, transfer(buffer, buffer.nbytes, offset, task), buffer))
+            self._running.append((verb, transfer(buffer, buffer.nbytes, offset, task), buffer))
         except RuntimeError as error:
             raise self._failure(verb, error) from error
 
     def finish(self) -> None:
         """Wait for every transfer, also after a failure: a future holds neither its buffer nor its file."""
         running, self._running, failures = self._running, [], []
-        with waiting():
+        with waiting() if running else contextlib.nullcontext():
             for verb, future, buffer in running:
                 try:
                     if (moved := future.get()) != buffer.nbytes:

@@ -21,7 +21,7 @@ _SHARES_OF_DESCRIPTORS = 16
 
 
 def read_small(reads: Extents, buffer: Bytes, positions: Ints) -> Failures:
-    """As `plain_reads.read_into`, which also gets every read that does not succeed at once, for its verdict."""
+    """As `plain_reads.read_into`, which gives the verdict on every read that does not succeed at once."""
     done = np.zeros(len(reads), bool)
     is_cold = len(reads) > _TRIALS and _is_cold(reads, buffer, positions)
     if not is_cold:

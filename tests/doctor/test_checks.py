@@ -220,6 +220,12 @@ def bridge_config(control):
     return bytes(config)
 
 
+def test_bar1_is_found_behind_a_64_bit_bar0(tree, examine):
+    regions = ["0x1000000 0x1ffffff 0x14220c", "0x0 0x0 0x0", "0x2000000000 0x3fffffffff 0x14220c"]
+    tree.write(f"sys/bus/pci/devices/{GPU}/resource", "\n".join(regions))
+    assert named(examine(), "bar1").status == "ok"
+
+
 def test_iommu_acs_and_a_small_bar1_are_only_warnings(tree, examine):
     tree.write("sys/class/iommu/dmar0", "")
     tree.write("proc/driver/nvidia-fs/bridges", "0000:40:01.1")

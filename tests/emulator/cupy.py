@@ -161,6 +161,8 @@ cuda = types.SimpleNamespace(
     PinnedMemoryPointer=lambda size, offset: mmap.mmap(-1, size, mmap.MAP_PRIVATE),
     nvrtc=types.SimpleNamespace(getVersion=lambda: (13, 0)),
     runtime=types.SimpleNamespace(
+        getDevice=lambda: 0,
+        setDevice=lambda index: None,
         deviceSynchronize=lambda: None,
         getDeviceCount=lambda: 1,
         memGetInfo=lambda: (TOTAL_MEMORY - used_bytes(), TOTAL_MEMORY),

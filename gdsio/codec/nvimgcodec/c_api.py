@@ -7,6 +7,7 @@ decodes into memory that we own.
 
 import ctypes
 import functools
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ _NO_DEVICE = -99999
 _UINT8, _INTERLEAVED_RGB, _SRGB, _ON_DEVICE, _ON_HOST, _FIXED_LOAD, _DECODED = 0x802, 8, 1, 1, 2, 2, 1
 _SONAME = "libnvimgcodec.so.0"
 _POINTER = "u8"
+_starting = threading.Lock()
 _TAGS: dict[np.dtype[np.void], int] = {}  # the `struct_type` by which the library knows each struct
 
 
@@ -116,12 +118,14 @@ class BatchDecoder:
         execution["backends"] = backends.ctypes.data
         handle = np.zeros(1, _POINTER)
         with waiting():
-            self.exists = not _call("DecoderCreate", _instance(), handle, execution, options.encode())
+            with _starting:  # or two lanes could each make an instance
+                self._instance = _instance()
+            self.exists = not _call("DecoderCreate", self._instance, handle, execution, options.encode())
         self._handle = int(handle[0])
 
     def decode(self, files: Spans, pictures: Pictures, stream: int) -> Mask:
         """Queue the decoding of files in host memory into `pictures`. Says which of them it took."""
-        count, instance = len(files), _instance()
+        count, instance = len(files), self._instance
         plane = _new(_PLANE, count, channels=3, sample_type=_UINT8, row_stride=pictures.pitches)
         plane["width"], plane["height"] = pictures.widths, pictures.heights
         layouts = _new(
