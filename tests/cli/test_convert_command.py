@@ -1,0 +1,148 @@
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+from typer.testing import CliRunner
+
+import gdsio
+from gdsio.job.settings import DISPLAY_OPTIONS, OPTIONS
+from gdsio_cli.main import app
+from tests.outputs import REPOSITORY, command, environment, pixels, read_shards, run_command, write_files
+from tests.pictures import encoded, photo
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+HOSTILE = "[bold]\x1b[2J{x}.jpg"
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return write_files(tmp_path / "in", {"a.jpg": encoded(photo(60, 40)), HOSTILE: b"<html>"})
+
+
+def convert(*arguments):
+    return CliRunner().invoke(app, ["convert", "in", "-o", "out", "--workers=1", *arguments])
+
+
+def test_without_a_gpu_one_line_says_why_and_the_report_is_the_only_output(photos):
+    result = run_command("convert", "in", "-o", "out", resize=20, json=True, workers=1, env=NO_GPU)
+    report = json.loads(result.stdout)
+    assert result.returncode == 3
+    assert (report["converted"], report["rejected"], report["device"], report["decoded_by"]) == (
+        1,
+        1,
+        "cpu",
+        {"cpu": 1},
+    )
+    assert result.stderr.count("running on the CPU: ") == 1
+    assert "[bold]\\x1b[2J{x}.jpg: an HTML page" in result.stderr and "\x1b" not in result.stderr
+    assert all(
+        words in result.stderr for words in ("Converted 1 image in", "writes over compat", "slowest stage")
+    )
+
+
+def test_a_terminal_gets_a_progress_bar(photos):
+    ours, theirs = pty.openpty()
+    arguments = command("convert", "in", "-o", "out", device="cpu", workers=1)
+    with subprocess.Popen(arguments, stderr=theirs, env=environment(TERM="xterm", COLUMNS="200")):
+        os.close(theirs)
+        shown = b""
+        while b"slowest stage" not in shown:
+            shown += os.read(ours, 4096)
+    os.close(ours)
+    assert "━".encode() in shown and b"2 of 2" in shown and b"[bold]\\x1b[2J{x}.jpg" in shown
+
+
+@pytest.mark.parametrize(
+    ("policy", "status", "finished"), [("skip", 3, True), ("allow", 0, True), ("stop", 1, False)]
+)
+def test_on_error(photos, policy, status, finished):
+    result = convert("--device=cpu", "--on-error", policy)
+    assert (result.exit_code, os.path.exists("out/shardindex.json")) == (status, finished)
+    assert "an HTML page" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--resize=0"], "resize must be N or WxH"),
+        (["--resize=10x"], "resize must be N or WxH"),
+        (["--resize=20000", "--format=webp", "--max-pixels=9999999999"], "16383 a side"),
+        (["--quality=101"], "quality must be a whole number from 1 to 100, not '101'"),
+        (["--fit=fill"], "cover, contain, crop, pad or stretch"),
+        (["--filter=box"], "bilinear, bicubic or lanczos"),
+        (["--background=#00000080"], "an opaque colour"),
+        (["--device=gpu"], "device must be auto, cpu, cuda"),
+        (["--codec=dali"], "codec must be"),
+        (["--part=2/2"], "I from 0 to N-1"),
+        (["--config=none.toml"], "none.toml: No such file"),
+        (["missing", "--device=cpu"], "missing: no such"),
+    ],
+)
+def test_wrong_usage_gets_one_line(photos, arguments, words):
+    result = convert(*arguments)
+    assert result.exit_code == 2 and result.stderr.count("\n") == 1 and words in result.stderr
+    assert not os.path.exists("out")
+
+
+@pytest.mark.parametrize("wish", [{"device": "cuda:0"}, {"codec": "resident"}, {"io": "gds"}])
+def test_an_explicit_wish_that_cannot_be_had_is_an_error(photos, wish):
+    result = run_command("convert", "in", "-o", "out", env=NO_GPU, **wish)
+    assert result.returncode == 1 and result.stderr.count("\n") == 1 and "needs a GPU, but" in result.stderr
+
+
+def test_flags_win_over_a_config(photos):
+    (photos / HOSTILE).unlink()
+    (photos.parent / "job.toml").write_text(
+        'resize = 100\nfit = "stretch"\nno_upscale = true\nquiet = true\njson = true\n'
+    )
+    result = convert("--config=job.toml", "--resize=80x20", "--upscale", "--device=cpu")
+    assert (result.exit_code, result.stderr, json.loads(result.stdout)["converted"]) == (0, "", 1)
+    assert pixels(read_shards(photos.parent / "out")["a"]["jpg"]).shape == (20, 80, 3)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+def test_a_config_as_windows_saves_it(tmp_path, encoding):
+    (tmp_path / "job.toml").write_bytes(
+        '# größe\r\n\r\nresize = "64x48"\r\nquality = 80\r\n'.encode(encoding)
+    )
+    assert gdsio.read_config(tmp_path / "job.toml") == {"resize": "64x48", "quality": 80}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("qualty = 3", "unknown option 'qualty'; did you mean 'quality'"),
+        ("no-upscale = true", "did you mean 'no_upscale'"),
+        ("Resize = 3", "did you mean 'resize'"),
+        ("[convert]\nresize = 3", "remove the .convert. heading"),
+        ("resize = 256x256", "not valid TOML.*line 1"),
+        ("quality = 0.9", "quality must be a whole number"),
+        ('overwrite = "no"', "overwrite must be true or false"),
+    ],
+)
+def test_a_wrong_config_names_its_file_and_fault(tmp_path, text, words):
+    (tmp_path / "job.toml").write_text(text)
+    with pytest.raises(gdsio.UsageError, match=f"job.toml: .*{words}"):
+        gdsio.read_config(tmp_path / "job.toml")
+
+
+@pytest.mark.parametrize(
+    "preset", sorted((REPOSITORY / "configs").glob("*.toml")), ids=lambda path: path.stem
+)
+def test_presets(photos, preset):
+    assert gdsio.convert(photos / "a.jpg", "out", config=preset, device="cpu", workers=1).converted == 1
+
+
+def test_help_has_examples_and_every_option():
+    shown = convert("--help").stdout
+    assert "gdsio convert imagenet/train -o out" in shown
+    assert [name for name in OPTIONS + DISPLAY_OPTIONS if f"--{name.replace('_', '-')}" not in shown] == []
+
+
+@pytest.mark.parametrize("flags", ["-f /mnt/x -d 0", "-D /mnt -w 8", "-x 0", "-I1"])
+def test_flags_of_nvidias_benchmark_point_to_it(flags):
+    result = run_command(*flags.split())
+    assert result.returncode == 2 and result.stderr.count("\n") == 1 and "gds-tools" in result.stderr

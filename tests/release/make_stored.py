@@ -1,0 +1,57 @@
+"""Makes the fixture of what this release stores. Run it once for each new format."""
+
+import contextlib
+import json
+import os
+import tarfile
+import tempfile
+from pathlib import Path
+
+import gdsio
+from tests.outputs import write_files, write_tar
+from tests.pictures import encoded, photo
+
+STORED = Path(__file__).with_name("stored")
+# Records hold absolute paths. These lead to wherever the fixture is unpacked.
+SOURCES = [f"/proc/self/cwd/{name}" for name in ("loose", "in.tar", "list.csv")]
+JOBS = {
+    "shards": {"resize": 8, "format": "png", "shuffle": 1, "shard_samples": 4},
+    "files": {"resize": 8, "format": "png", "to": "files"},
+}
+READER = {"batch_size": 3, "shuffle": True, "seed": 5, "resize": 4, "random_crop": True, "flip": 0.5}
+CPU = {"device": "cpu", "workers": 1}
+
+
+def make_sources():
+    def picture(number):
+        return encoded(photo(12, 8, number), "PNG")
+
+    write_files(Path("loose"), {f"{'ab'[n % 2]}/{n}.png": picture(n) for n in range(6)} | {"a/bad.jpg": b""})
+    write_tar(Path("in.tar"), {"6.png": picture(6), "6.cls": b"1", "7.png": picture(7), "7.txt": b"seven"})
+    write_files(Path(), {"8.png": picture(8), "list.csv": b"path,caption\n8.png,eight\nmissing.png,\n"})
+    for path in Path().rglob("*"):
+        os.utime(path, (1e9, 1e9))
+
+
+def store():
+    make_sources()
+    for name, options in JOBS.items():
+        gdsio.convert(SOURCES, name, **options, **CPU)
+    gdsio.convert(SOURCES, "half", part="1/2", **JOBS["shards"], **CPU)
+    with gdsio.Reader("shards", **READER, **CPU) as reader:
+        reader.set_epoch(2)
+        next(batches := iter(reader))
+        state, rest = reader.state_dict(), [[batch.keys, batch.images.tolist()] for batch in batches]
+    Path("reader.json").write_text(json.dumps({"state": state, "rest": rest}))
+
+
+def anonymous(member):
+    return member.replace(uid=0, gid=0, uname="", gname="", mtime=1_000_000_000, deep=False)
+
+
+if __name__ == "__main__":
+    STORED.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        store()
+        with tarfile.open(STORED / f"{gdsio.__version__}.tar.xz", "x:xz") as fixture:
+            fixture.add(".", filter=anonymous)

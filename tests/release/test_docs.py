@@ -1,0 +1,57 @@
+"""Runs each page's examples: its Python blocks, and its `sh` blocks of gdsio commands."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.outputs import REPOSITORY, environment, write_files
+from tests.pictures import encoded, photo
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    """A block that needs more than this machine starts with a comment that says so."""
+    return [block for block in blocks(page, "sh") if block.startswith("gdsio ")]
+
+
+def pages_with(examples):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+    )
+
+
+def run_beside_photos(arguments, folder):
+    files = {f"{('cat', 'dog')[n % 2]}/{n}.jpg": encoded(photo(90 + n, 70, n)) for n in range(24)}
+    write_files(folder / "photos", files)
+    (folder / "configs").symlink_to(REPOSITORY / "configs")
+    result = subprocess.run(arguments, cwd=folder, env=environment(), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pages_with(lambda page: blocks(page, "python"))
+def test_python_examples(tmp_path, page):
+    program = "\n".join(blocks(page, "python"))
+    for package in ("torch", "lightning", "webdataset"):
+        if re.search(rf"\b{package}\b", program):
+            pytest.importorskip(package)
+    (tmp_path / "examples.py").write_text(program)
+    run_beside_photos([sys.executable, "examples.py"], tmp_path)
+
+
+@pages_with(commands)
+def test_command_examples(tmp_path, page):
+    script = [f'gdsio() {{ "{sys.executable}" -m gdsio "$@"; }}', *commands(page)]
+    run_beside_photos(["bash", "-ec", "\n".join(script)], tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

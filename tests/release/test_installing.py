@@ -1,0 +1,46 @@
+"""The package as users get it, run outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.outputs import REPOSITORY, read_shards, write_files
+from tests.pictures import encoded, photo
+
+
+def run(*arguments, **options):
+    result = subprocess.run(arguments, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_it_installs_and_converts(tmp_path, origin):
+    if not (REPOSITORY / ".git").exists():
+        pytest.skip("needs a git checkout")
+    wanted = f"git+file://{REPOSITORY}"
+    if origin == "wheel":
+        unwanted = shutil.ignore_patterns(".*", "build", "demo", "tests", "*.egg-info", "__pycache__")
+        shutil.copytree(REPOSITORY, tmp_path / "copy", ignore=unwanted)
+        run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, tmp_path / "copy")
+        (wanted,) = tmp_path.glob("*.whl")
+    site = tmp_path / "site"
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site, wanted)
+
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {
+        "bin",
+        "gdsio",
+        "gdsio_cli",
+    }
+    kernels = [
+        {path.relative_to(root) for path in root.glob("gdsio/**/*.cu*")} for root in (site, REPOSITORY)
+    ]
+    assert kernels[0] == kernels[1] and (site / "gdsio/py.typed").exists()
+    write_files(tmp_path / "in", {"a.jpg": encoded(photo(60, 40))})
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    assert run(sys.executable, "-c", "import gdsio; print(gdsio.__file__)", **outside).startswith(str(site))
+    run(site / "bin/gdsio", "convert", "in", "-o", "out", "--workers=1", **outside)
+    assert list(read_shards(tmp_path / "out")) == ["a"]
