@@ -3,7 +3,9 @@
 import contextlib
 import multiprocessing
 import os
+import re
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -98,6 +100,33 @@ def _become_worker(parent: int) -> None:
     exit_with_parent(parent)
 
 
+def _start_trackers() -> None:
+    """Start the processes that tidy up after a kill, told not to complain of it.
+
+    Left to start with the first worker, they would also undo `_ctrl_c_held`.
+    """
+    from multiprocessing import resource_tracker
+
+    from loky.backend import resource_tracker as loky_tracker
+
+    sys.warnoptions.append(quiet := "ignore:resource_tracker:UserWarning")
+    try:
+        resource_tracker.ensure_running()
+        loky_tracker.ensure_running()
+    finally:
+        sys.warnoptions.remove(quiet)
+
+
+@contextlib.contextmanager
+def _ctrl_c_held() -> Iterator[None]:
+    """A worker inherits this, so Ctrl-C cannot make it print a traceback while it is still starting."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class ProcessPool:
     """Fresh interpreters that never import `__main__`, started when the first task arrives.
 
@@ -118,7 +147,8 @@ class ProcessPool:
                 raise MachineError("the worker processes were stopped")
             try:
                 self._executor = self._executor or self._start()
-                future: Future[Result] = self._executor.submit(function, *args)
+                with _ctrl_c_held():
+                    future: Future[Result] = self._executor.submit(function, *args)
             except BrokenExecutor as error:
                 raise _worker_died(error) from error
             return future
@@ -126,6 +156,7 @@ class ProcessPool:
     def _start(self) -> Any:
         from loky import ProcessPoolExecutor
 
+        _start_trackers()
         executor = ProcessPoolExecutor(
             self.workers, initializer=_become_worker, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
         )
@@ -159,9 +190,10 @@ def _run_now(function: Callable[..., Result], *args: Any) -> Future[Result]:
 
 
 def _worker_died(error: BaseException) -> MachineError:
-    codes = [line for line in str(error).splitlines() if "exit codes" in line]
-    detail = f" {codes[0].strip()}" if codes else ""
-    return MachineError(f"a worker process died: it crashed, or was killed for lack of memory.{detail}")
+    detail = (
+        f" ({cause[0]})" if (cause := re.search(r"SIG[A-Z]+", str(error).partition("exit codes")[2])) else ""
+    )
+    return MachineError(f"a worker process died{detail}: it crashed, or was killed for lack of memory")
 
 
 def result_of(future: Future[Result]) -> Result:
@@ -186,6 +218,18 @@ def in_order(futures: Iterable[Future[Result]], ahead: int) -> Generator[Result,
             yield result_of(pending.popleft())
     while pending:
         yield result_of(pending.popleft())
+
+
+def looking_ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
+    """`items`, each made `count` places before it is asked for."""
+    made: deque[Item] = deque()
+    for item in items:
+        made.append(item)
+        del item
+        if len(made) > count:
+            yield made.popleft()
+    while made:
+        yield made.popleft()
 
 
 def ordered_map(

@@ -1,5 +1,6 @@
 """Reused pools of the large buffers that pass from one stage, or one program, to the next."""
 
+import contextlib
 import threading
 import weakref
 from collections import deque
@@ -31,7 +32,7 @@ class _Pool:
         self._wait_for_users = wait_for_users
         self._idle: list[_Block] = []
         self._returned: deque[_Block] = deque()  # finalisers can run anywhere, so they take no lock
-        self._lock = threading.Lock()
+        self._lock, self._collecting = threading.Lock(), threading.Lock()
 
     def _block(self, nbytes: int, allocate: Callable[[int], Any]) -> _Block:
         wanted = max(nbytes, _SMALLEST)
@@ -57,13 +58,13 @@ class _Pool:
         return block
 
     def _collect(self) -> None:
-        with self._lock:
+        # Under one lock with the wait, or another thread would find nothing meanwhile, and allocate.
+        with waiting() if self._wait_for_users else contextlib.nullcontext(), self._collecting:
             returned = [self._returned.popleft() for _ in range(len(self._returned))]
-        if returned and self._wait_for_users:
-            with waiting():
+            if returned and self._wait_for_users:
                 self._wait_for_users()
-        with self._lock:
-            self._idle += returned
+            with self._lock:
+                self._idle += returned
 
     def _return_with(self, owner: object, block: _Block) -> None:
         pool = weakref.ref(self)  # a buffer that outlives its pool must not keep the other blocks

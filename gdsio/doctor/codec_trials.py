@@ -17,7 +17,6 @@ from gdsio.options import Encoding, Pixels
 from gdsio.storage.proof import Proof
 from gdsio.storage.proof_child import first_line
 
-GPU_TRIALS = ("gpu-decode", "gpu-encode", "host-encode", "extensions", "jpeg-engines")
 _LEAST_PSNR = 35  # a sound codec gives over 40 dB on this picture, and swapped channels under 15
 _LIBRARIES = {
     "libnvjpeg_ext.so": "its nvJPEG extension",
@@ -70,13 +69,19 @@ def on_cpu() -> Proof:
     return _attempt(round_trip)
 
 
-def on_gpu(device: int) -> Iterator[Proof]:
-    """A proof for each of GPU_TRIALS."""
-    yield _attempt(_decode, device, None)
+def decoders(device: int) -> Iterator[Proof]:
+    yield (engines := _attempt(_decode, device, (nvimgcodec.HARDWARE,)))
+    yield engines if engines.works else _attempt(_decode, device, None)
+
+
+def encoders(device: int) -> Iterator[Proof]:
     yield _attempt(_encode_on_gpu, device)
     yield _attempt(_encode, None, drawn().reshape(-1), 0)
     yield _attempt(_extensions)
-    yield _attempt(_decode, device, (nvimgcodec.HARDWARE,))
+
+
+# What each proves, in order. They run side by side.
+GPU_TRIALS = {decoders: ("jpeg-engines", "gpu-decode"), encoders: ("gpu-encode", "host-encode", "extensions")}
 
 
 def _decode(device: int, stages: tuple[tuple[int, ...], ...] | None) -> Proof:

@@ -62,14 +62,18 @@ def run_trials(places: list[Place]) -> Trials:
         trials = _driver_and_cpu()
         routes: dict[Route, list[Future[dict[Place, Proofs]]]] = {"compat": plain}
         if trials.driver.cards:
-            codecs = pool.submit(run_in_child, codec_trials.on_gpu, DEVICE, seconds=proof.SECONDS)
+            codecs = {
+                names: pool.submit(run_in_child, trial, DEVICE, seconds=proof.SECONDS)
+                for trial, names in codec_trials.GPU_TRIALS.items()
+            }
             on_gpu = {route: _start_proofs(pool, places, route, DEVICE) for route in ROUTES}
             wait(on_gpu["gds"])  # `choose` is given these, so that it need not prove them again
             _choose_in_child(trials, places)
             if trials.uses_gpu:
-                routes, outcome = on_gpu, codecs.result()
-                results = [*outcome.results, Proof(False, f"it {outcome.failure}")]
-                trials.gpu_codecs = dict(zip(codec_trials.GPU_TRIALS, results, strict=False))
+                routes = on_gpu
+                for names, child in codecs.items():
+                    results = [*child.result().results, Proof(False, f"it {child.result().failure}")]
+                    trials.gpu_codecs |= dict(zip(names, results, strict=False))
         elif not trials.breakdown:  # with no GPU, `choose` loads nothing
             trials.choices = dict(zip(places, _choose(places, {}), strict=True))
     trials.routes = {place: {} for place in places}

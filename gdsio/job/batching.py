@@ -35,8 +35,10 @@ class Batches:
 
     def __iter__(self) -> Iterator[tuple[Batch, Request]]:
         for numbers, units, _ in self._cut():
-            samples = self._plan.catalog.samples.take(numbers)
-            yield Batch(samples, units), self._requester.request(samples, np.zeros(len(numbers), np.uint64))
+            with self._engine.turn:
+                samples = self._plan.catalog.samples.take(numbers)
+                request = self._requester.request(samples, np.zeros(len(numbers), np.uint64))
+            yield Batch(samples, units), request
 
     def _cut(self) -> Iterator[Ints]:
         """Each batch as three rows: its samples, their units and their bytes."""

@@ -19,8 +19,9 @@ from gdsio.options import ArrayFormat, Encoding, Hardware, Pixels, refuse_unknow
 from gdsio.pipeline import Choice, Engine, choose, open_engine
 from gdsio.pipeline.batches import Converted
 from gdsio.pipeline.tally import Tally, route_taken
-from gdsio.sinks.destination import Destination, UnitResult
+from gdsio.sinks.destination import Destination
 from gdsio.sinks.entries import Entries
+from gdsio.sinks.ledger import UnitResult
 from gdsio.sinks.units import UnitWriter
 from gdsio.storage.durable import disk_errors
 from gdsio.text import printable

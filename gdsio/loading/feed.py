@@ -26,7 +26,7 @@ from gdsio.transform.values import level_table
 
 _log = logging.getLogger("gdsio")
 _RUN_OUTPUT_BYTES = 768 << 20
-_RUNS_AHEAD, _FEWEST_RUNS_AHEAD = 5, 3
+_RUNS_AHEAD, _FEWEST_RUNS_AHEAD = 4, 3
 _SAMPLES_WEIGHED = 1024
 _SPARE_SEARCH = 32
 
@@ -91,7 +91,9 @@ class Feed:
         refill = epoch.seat.last_batch != "keep"
         runs = (self._request(*run, epoch.number, refill) for run in epoch.runs(batches))
         results = (
-            engine.map(self._fetch, runs, ahead) if delivery.memory else engine.flow(runs, self._load, ahead)
+            engine.map(self._fetch, runs, ahead)
+            if delivery.memory
+            else engine.flow(runs, self._load, ahead, delivery.prefetch is None)
         )
         for steps in results:
             while steps:

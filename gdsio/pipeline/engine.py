@@ -13,7 +13,7 @@ from typing import Self, TypeVar
 
 from gdsio.columns import Array, Bytes, Ints, Spans, split_by_weight
 from gdsio.options import ArrayFormat, Encoding
-from gdsio.parallel import ProcessPool, ordered_map, result_of
+from gdsio.parallel import ProcessPool, looking_ahead, ordered_map, result_of
 from gdsio.pipeline.batches import Converted, Loaded, Packet, Request, join_into
 from gdsio.pipeline.choice import Choice
 from gdsio.pipeline.cpu_tasks import Task
@@ -25,7 +25,7 @@ Context = TypeVar("Context")
 Result = TypeVar("Result")
 Source = Request | Packet
 
-READ_AHEAD = 3
+_READ_AHEAD = 3
 _TASK_PIXEL_BYTES, _TASK_IMAGES = 8 << 20, 32
 _LIKELY_COMPRESSION = 16
 
@@ -41,7 +41,7 @@ class Engine(abc.ABC):
         self.choice, self.recipe, self.lanes = choice, recipe, lanes
         self.meter = Meter()
         self._processes = ProcessPool(workers)
-        self._readers = ThreadPoolExecutor(READ_AHEAD + 1, "gdsio-read")
+        self._readers = ThreadPoolExecutor(_READ_AHEAD + 2, "gdsio-read")
         self._lanes = ThreadPoolExecutor(lanes, "gdsio-lane")
 
     def flow(
@@ -49,8 +49,12 @@ class Engine(abc.ABC):
         batches: Iterable[tuple[Context, Source]],
         process: Callable[[Context, Source], Result],
         ahead: int | None = None,
+        read_further: bool = True,
     ) -> Generator[Result, None, None]:
-        """Read and process batches side by side, and give the results in order."""
+        """Read and process batches side by side, and give the results in order.
+
+        At most `ahead` results are ready or under way. With `read_further`, a few more are being read.
+        """
 
         def read(source: Source) -> Source:
             with self.turn:
@@ -60,7 +64,7 @@ class Engine(abc.ABC):
             return process(reading[0], result_of(reading[1]))
 
         reads = ((context, self._readers.submit(read, source)) for context, source in batches)
-        return self.map(run, reads, ahead or self.lanes + READ_AHEAD)
+        return self.map(run, looking_ahead(reads, _READ_AHEAD * read_further), ahead or self.lanes + 1)
 
     def map(
         self, work: Callable[[Context], Result], items: Iterable[Context], ahead: int

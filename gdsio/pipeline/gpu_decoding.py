@@ -1,6 +1,6 @@
 """Gets a batch's pictures onto the GPU: through the gate to a GPU decoder, or else from the CPU."""
 
-import threading
+import queue
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Protocol
@@ -14,6 +14,7 @@ from gdsio.cuda.gpu import Gpu
 from gdsio.cuda.spans import to_gpu, to_host
 from gdsio.cuda.stream import Stream
 from gdsio.errors import GpuMemoryError
+from gdsio.parallel import waiting
 from gdsio.pipeline.batches import Converted, Packet, Reasons
 from gdsio.pipeline.engine import Engine
 from gdsio.pipeline.tally import Tally
@@ -21,6 +22,7 @@ from gdsio.transform import gpu as transform
 from gdsio.transform.geometry import unchanged
 from gdsio.transform.pictures import Pictures
 
+_LIBRARY_DECODERS = 2  # enough to keep the hardware busy, and each takes a second to start
 _CPU_PICTURE_BYTES = 64 << 20  # gathered on the host before they are sent up
 
 
@@ -37,9 +39,9 @@ def in_groups(gpu: Gpu, weights: Ints, budget: int, work: Callable[[slice], None
     """Do `work` on even runs within `budget`, and on smaller ones when GPU memory runs out all the same."""
     total = int(weights.sum())
     even = min(budget, total // max(1, -(-total // budget)) + int(weights.max(initial=0)))
-    waiting = list(split_by_weight(weights, even, nvimgcodec.MOST_IMAGES))[::-1]
-    while waiting:
-        group = waiting.pop()
+    left = list(split_by_weight(weights, even, nvimgcodec.MOST_IMAGES))[::-1]
+    while left:
+        group = left.pop()
         try:
             work(group)
             continue
@@ -48,7 +50,7 @@ def in_groups(gpu: Gpu, weights: Ints, budget: int, work: Callable[[slice], None
                 raise
         gpu.free_unused()  # outside the handler, whose traceback holds the failed attempt's buffers
         middle = (group.start + group.stop) // 2
-        waiting += [slice(middle, group.stop), slice(group.start, middle)]
+        left += [slice(middle, group.stop), slice(group.start, middle)]
 
 
 class GpuDecoding:
@@ -57,16 +59,18 @@ class GpuDecoding:
     def __init__(self, engine: Engine, gpu: Gpu, budget: int) -> None:
         self._recipe, self._meter, self._choice = engine.recipe, engine.meter, engine.choice
         self._gpu, self._budget = gpu, budget
-        self._library_decoders: dict[int, nvimgcodec.Decoder] = {}  # by thread
+        self._library_decoders: queue.LifoQueue[nvimgcodec.Decoder] = queue.LifoQueue()
+        for _ in range(_LIBRARY_DECODERS):
+            self._library_decoders.put(nvimgcodec.Decoder(gpu.index, engine.choice.cores))
 
     def on_gpu(self, stream: Stream, packet: Packet, consumer: Consumer) -> Ints:
         """Hand `consumer` every picture that a GPU decoder can be trusted with. Returns the other rows."""
         with self._meter.stage("decode"):
             files = to_gpu(stream, packet.pictures)
             headers = resident.read_headers(stream, files)
-        waiting = np.ones(len(packet), bool)
-        waiting[list(packet.reasons)] = False
-        rows, geometry = self._admit(headers, waiting, packet)
+        left = np.ones(len(packet), bool)
+        left[list(packet.reasons)] = False
+        rows, geometry = self._admit(headers, left, packet)
         headers = headers[rows]
 
         def decode(group: slice) -> None:
@@ -77,7 +81,7 @@ class GpuDecoding:
             if len(done := rows[group][whole]):
                 views = transform.upright_views(pictures[whole], headers["orientation"][group][whole])
                 consumer.take(done, views, geometry[group][whole])
-                waiting[done] = False
+                left[done] = False
                 self._meter.add(Tally(decoded_by=Counter({self._choice.codec: len(done)})))
 
         def decode_or_leave(group: slice) -> None:
@@ -94,7 +98,7 @@ class GpuDecoding:
         if self._choice.codec == "resident":
             weights = np.maximum(weights, resident.working_bytes(headers))
         in_groups(self._gpu, weights, self._budget, decode_or_leave)
-        return np.flatnonzero(waiting)
+        return np.flatnonzero(left)
 
     def _admit(self, headers: Records, readable: Mask, packet: Packet) -> tuple[Ints, Records]:
         """The gate: the rows that may go to the GPU decoder, and their geometry."""
@@ -120,9 +124,12 @@ class GpuDecoding:
             return resident.decode(stream, files, headers)
         # nvImageCodec reports success on a cut or corrupt scan, so our own kernels read each scan first.
         whole = resident.verify(stream, files, headers)
-        if (thread := threading.get_ident()) not in self._library_decoders:
-            self._library_decoders[thread] = nvimgcodec.Decoder(stream.device, self._choice.cores)
-        return self._library_decoders[thread].decode(stream, as_read, headers, whole)
+        with waiting():
+            decoder = self._library_decoders.get()
+        try:
+            return decoder.decode(stream, as_read, headers, whole)
+        finally:
+            self._library_decoders.put(decoder)
 
     def from_cpu(
         self, stream: Stream, shares: Iterator[tuple[Ints, Converted]], consumer: Consumer
@@ -158,8 +165,8 @@ class GpuDecoding:
         in_groups(self._gpu, weights, self._budget, take)
 
     def close(self) -> None:
-        while self._library_decoders:
-            self._library_decoders.popitem()[1].close()
+        while not self._library_decoders.empty():
+            self._library_decoders.get().close()
 
 
 def on_host(stream: Stream, packet: Packet, rows: Ints) -> Packet:

@@ -29,8 +29,6 @@ from gdsio.sinks.ledger import REJECTS, Ledger, UnitResult
 from gdsio.sinks.presence import Presence
 from gdsio.storage.durable import disk_errors, publish, replace_file, sync, write_synced
 
-__all__ = ["Destination", "UnitResult", "is_reserved", "reject_lines"]
-
 FORMAT_VERSION = 1
 CLASSES = "classes.txt"
 

@@ -69,10 +69,10 @@ class ShardWriter:
 
 
 def _manifest_lines(entries: Entries) -> str:
-    rows = zip(entries.keys, entries.origins, entries.sizes.tolist(), strict=True)
+    rows = zip(entries.keys, entries.origins, *entries.sizes.T.tolist(), strict=True)
     return "".join(
         [
             f'{{"key": {quoted(key.decode())}, {origin}"width": {width}, "height": {height}}}\n'
-            for key, origin, (width, height) in rows
+            for key, origin, width, height in rows
         ]
     )

@@ -1,8 +1,8 @@
 """A batch's thousand small reads, made without starving the other threads of a GPU pipeline."""
 
+import ctypes
 import os
 import resource
-import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,19 +11,20 @@ import numpy as np
 
 from gdsio.columns import Bytes, Ints, Mask, split_by_weight
 from gdsio.parallel import waiting
-from gdsio.storage.extents import Extents
+from gdsio.storage.extents import Extents, File
 from gdsio.storage.many_reads import MOST_READS, read_many
 from gdsio.storage.plain_reads import OPEN_FLAGS, Failures, is_unchanged, read_into
 
 # Cached files are read fastest by one thread, and cold or remote ones by many: the first few tell which.
-_TRIALS, _SLOW_SECONDS, _COLD_THREADS = 7, 60e-6, 8
+_TRIALS, _SLOW_SECONDS, _COLD_THREADS = 3, 40e-6, 8
 _SHARES_OF_DESCRIPTORS = 16
+_libc = ctypes.PyDLL(None)
 
 
 def read_small(reads: Extents, buffer: Bytes, positions: Ints) -> Failures:
     """As `plain_reads.read_into`, which gives the verdict on every read that does not succeed at once."""
     done = np.zeros(len(reads), bool)
-    is_cold = len(reads) > _TRIALS and _is_cold(reads, buffer, positions)
+    is_cold = len(reads) > _TRIALS and _is_cold(reads)
     if not is_cold:
         for rows in _chunks(reads):
             done[rows] = _read_cached(reads.part(rows), buffer.ctypes.data + positions[rows])
@@ -35,14 +36,19 @@ def read_small(reads: Extents, buffer: Bytes, positions: Ints) -> Failures:
         return {file: reason for failures in found for file, reason in failures.items()}
 
 
-def _is_cold(reads: Extents, buffer: Bytes, positions: Ints) -> bool:
-    """Whether a typical read makes the thread sleep."""
-    sleeps = []
-    for row in range(0, len(reads), -(-len(reads) // _TRIALS)):
-        before = time.perf_counter() - time.thread_time()
-        read_into(reads.part(slice(row, row + 1)), buffer, positions[row : row + 1])
-        sleeps.append(time.perf_counter() - time.thread_time() - before)
-    return statistics.median(sleeps) > _SLOW_SECONDS
+def _is_cold(reads: Extents) -> bool:
+    """Whether most of a few trial reads make the thread sleep."""
+    rows = range(0, len(reads), -(-len(reads) // _TRIALS))
+    return 2 * sum(_sleeps(reads.files[reads.file[row]], int(reads.offsets[row])) for row in rows) > len(rows)
+
+
+def _sleeps(file: File, offset: int) -> bool:
+    """These calls keep the GIL, so that waiting for it is not taken for waiting on storage."""
+    before = time.perf_counter() - time.thread_time()
+    if (descriptor := _libc.open(file.path, OPEN_FLAGS | os.O_CLOEXEC)) >= 0:
+        _libc.pread(descriptor, ctypes.create_string_buffer(1), ctypes.c_size_t(1), ctypes.c_int64(offset))
+        _libc.close(descriptor)
+    return time.perf_counter() - time.thread_time() - before > _SLOW_SECONDS
 
 
 def _chunks(reads: Extents) -> Iterator[slice]:

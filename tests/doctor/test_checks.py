@@ -29,7 +29,7 @@ def examine(tree, monkeypatch):
             route = "gds" if gds.works else "compat"
             choice = Choice((0,), "nvimgcodec", "nvimgcodec-gpu", "compat", route, 8)
             routes = {"gds": gds, "cufile": GOOD, "compat": GOOD}
-            results = dict.fromkeys(GPU_TRIALS, GOOD) | (codecs or {})
+            results = {name: GOOD for names in GPU_TRIALS.values() for name in names} | (codecs or {})
             if fallback:
                 choice = Choice((), "cpu", "cpu", "compat", "compat", 8, fallback)
                 routes, results = {"compat": GOOD}, {}

@@ -69,6 +69,8 @@ def launched(monkeypatch):
 
 
 def test_processes_on_one_machine_take_a_gpu_each(photos, dest, cuda, launched):
+    if cuda:
+        pytest.skip("only the emulator can pretend to a second GPU")
     assert convert(photos, dest, device="auto", part="env", dry_run=True).device == "cuda:1"
     assert convert(photos, dest, device="cuda:0", part="env", dry_run=True).device == "cuda:0"
 
