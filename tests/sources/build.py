@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gdsio.parallel import ProcessPool
 from gdsio.sources import INLINE, list_sources
+from gdsio.sources.headers import read_table
 
 INLINE_POOL = ProcessPool(0)
 JPEG_START = b"\xff\xd8\xff\xe0"
@@ -90,3 +91,14 @@ def _read(catalog, row, unpacker):
 
 def kinds_of(catalog):
     return [problem.kind for problem in catalog.problems]
+
+
+def tar_members(path):
+    """The name, data offset and size of each whole regular member, as our parser finds them."""
+    with open(path, "rb") as file:
+        table = read_table(file)
+    return [
+        (os.fsdecode(name), table.offsets[row], table.sizes[row])
+        for row, name in enumerate(table.names())
+        if row not in table.links and row not in table.faults and row != table.cut_row
+    ]

@@ -10,20 +10,9 @@ import pytest
 from gdsio.sources import strides
 from gdsio.sources.headers import read_table
 from tests.data import public_data
-from tests.sources.build import contents, entry, listed, make_tar
+from tests.sources.build import contents, entry, listed, make_tar, tar_members
 
 FORMATS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]
-
-
-def tar_members(path):
-    """The name, data offset and size of each whole regular member, as our parser finds them."""
-    with open(path, "rb") as file:
-        table = read_table(file)
-    return [
-        (os.fsdecode(name), table.offsets[row], table.sizes[row])
-        for row, name in enumerate(table.names())
-        if row not in table.links and row not in table.faults and row != table.cut_row
-    ]
 
 
 @pytest.fixture(autouse=True)

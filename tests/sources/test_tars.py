@@ -7,9 +7,9 @@ import zipfile
 import pytest
 
 from gdsio.errors import UsageError
-from gdsio.sources import Unpacker, tar_members, tars
+from gdsio.sources import Unpacker, tars
 from tests.data import public_data
-from tests.sources.build import contents, entry, keys_of, kinds_of, listed, make_tar
+from tests.sources.build import contents, entry, keys_of, kinds_of, listed, make_tar, tar_members
 
 GROUPINGS = [
     ("a.cls a.jpg a.seg.png a.TXT", {"a": "a.jpg cls=a.cls seg.png=a.seg.png txt=a.TXT"}, 0),
