@@ -93,11 +93,11 @@ def _jpeg_engines(evidence: Evidence) -> Judgement:
 
 
 CODECS: Checks[Evidence] = {
-    "packages": _packages,
     "jpeg-engines": _jpeg_engines,
     "gpu-decode": functools.partial(_trial, "gpu-decode", "decode on the GPU", "--device cpu"),
     "gpu-encode": functools.partial(_trial, "gpu-encode", "encode on the GPU", "--encode-on cpu"),
     "host-encode": functools.partial(_trial, "host-encode", "encode on the CPU", "--encode-on gpu"),
     "extensions": _extensions,
+    "packages": _packages,
     "cpu-codec": _cpu_codec,
 }

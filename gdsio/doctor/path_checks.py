@@ -8,7 +8,7 @@ from gdsio.doctor.machine_checks import Evidence, driver_routes
 from gdsio.doctor.places import Disk, Place
 from gdsio.storage.kvikio_files import Route
 from gdsio.storage.proof import NOTHING_TO_READ
-from gdsio.storage.proof_rules import WRITE_SWITCHES, file_system_obstacle, posix_setting
+from gdsio.storage.proof_rules import WRITE_SWITCHES, file_system_obstacle, obstacle, posix_setting
 
 _ON_DISKS = ("ext4", "xfs")
 _STORAGE_OF_FILE_SYSTEM = {
@@ -58,12 +58,12 @@ def _access(at: AtPath) -> Judgement:
 def _file_system(at: AtPath) -> Judgement:
     if (mount := at.place.mount) is None:
         return Judgement("unknown", "the mount table cannot be read")
-    if not (obstacle := file_system_obstacle(mount)):
+    if not (unfit := file_system_obstacle(mount)):
         found = f"{mount.kind} mounted at {mount.point}"
         if mount.kind in _ON_DISKS or mount.kind in _STORAGE_OF_FILE_SYSTEM:
             return Judgement("ok", found)
         return Judgement("unknown", f"{found} is not a file system that NVIDIA lists for GDS")
-    found = f"{obstacle} (mounted at {mount.point})"
+    found = f"{unfit} (mounted at {mount.point})"
     if mount.kind.startswith("nfs"):
         return Judgement("warn", found, "mount it with -o proto=rdma,port=20049")
     bind = ", and mount that into the container with -v" * at.machine.in_container
@@ -121,6 +121,8 @@ def _path_settings(at: AtPath) -> Judgement:
 def _route(route: Route, at: AtPath) -> Judgement:
     if not (proofs := at.trials.routes[at.place].get(route)):
         return Judgement("skip", f"the {route} route needs a GPU")
+    if route == "gds" and (reason := obstacle(at.machine.config, at.place.mount, write=False)):
+        return Judgement("skip", f"the gds route was not tried: {reason}")  # another check warns of it
     working = ["write" if write else "read" for write, proof in sorted(proofs.items()) if proof.works]
     failed = {
         "write" if write else "read": each.detail for write, each in sorted(proofs.items()) if not each.works
@@ -148,7 +150,7 @@ def _route_fix(route: Route, at: AtPath) -> str:
     if route == "gds":
         return "mend the other warnings; if there are none, see what dmesg and gdscheck -p say"
     if at.place.mount and at.place.mount.kind in ("overlay", "tmpfs", "ramfs", "squashfs", "zfs", "btrfs"):
-        return f"only --io cufile needs this; on {at.place.mount.kind}, use libcufile 1.17 or newer"
+        return f"only --io cufile needs this; on {at.place.mount.kind}, LD_PRELOAD libcufile 1.17 or newer"
     return "only --io cufile needs this; mend the other warnings, /run/udev and mount options first"
 
 

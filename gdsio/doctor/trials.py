@@ -15,6 +15,7 @@ from gdsio.storage import proof
 from gdsio.storage.kvikio_files import Route
 from gdsio.storage.proof import Proof
 from gdsio.storage.proof_child import first_line, run_in_child, side_by_side
+from gdsio.storage.proof_system import system_path
 
 ROUTES: tuple[Route, ...] = ("gds", "cufile", "compat")
 SMALL_BOX = (256, 256)
@@ -22,6 +23,7 @@ DEVICE = 0  # the one that `convert` takes by default
 _MOST_CHILDREN = 8  # each holds a CUDA context
 
 Proofs = dict[bool, Proof]  # by whether it is for writing
+Started = list[Future[dict[Place, Proofs]]]
 
 
 @dataclass(frozen=True)
@@ -58,24 +60,28 @@ class Trials:
 
 def run_trials(places: list[Place]) -> Trials:
     with side_by_side(_MOST_CHILDREN) as pool:
-        plain = _start_proofs(pool, places, "compat", None)
-        trials = _driver_and_cpu()
-        routes: dict[Route, list[Future[dict[Place, Proofs]]]] = {"compat": plain}
-        if trials.driver.cards:
+        basics = pool.submit(_driver_and_cpu)
+        routes: dict[Route, Started] = {"compat": _start_proofs(pool, places, "compat", None)}
+        # The driver takes seconds to start, so where a GPU is likely, its tests do not wait for the answer.
+        if system_path("/dev/nvidiactl").exists() or basics.result().driver.cards:
             codecs = {
                 names: pool.submit(run_in_child, trial, DEVICE, seconds=proof.SECONDS)
                 for trial, names in codec_trials.GPU_TRIALS.items()
             }
             on_gpu = {route: _start_proofs(pool, places, route, DEVICE) for route in ROUTES}
             wait(on_gpu["gds"])  # `choose` is given these, so that it need not prove them again
-            _choose_in_child(trials, places)
-            if trials.uses_gpu:
-                routes = on_gpu
-                for names, child in codecs.items():
-                    results = [*child.result().results, Proof(False, f"it {child.result().failure}")]
-                    trials.gpu_codecs |= dict(zip(names, results, strict=False))
+            chosen = run_in_child(_choose, places, dict(proof.known), seconds=proof.SECONDS)
+        trials = basics.result()
+        if trials.driver.cards and chosen.failure:
+            trials.breakdown = f"loading the GPU packages {chosen.failure}"
         elif not trials.breakdown:  # with no GPU, `choose` loads nothing
-            trials.choices = dict(zip(places, _choose(places, {}), strict=True))
+            choices = chosen.results if trials.driver.cards else _choose(places, {})
+            trials.choices = dict(zip(places, choices, strict=True))
+        if trials.uses_gpu:
+            routes = on_gpu
+            for names, child in codecs.items():
+                results = [*child.result().results, Proof(False, f"it {child.result().failure}")]
+                trials.gpu_codecs |= dict(zip(names, results, strict=False))
     trials.routes = {place: {} for place in places}
     for route, futures in routes.items():
         for future in futures:
@@ -98,14 +104,6 @@ def _basics() -> Iterator[Any]:
     yield driver.query()
 
 
-def _choose_in_child(trials: Trials, places: list[Place]) -> None:
-    outcome = run_in_child(_choose, places, dict(proof.known), seconds=proof.SECONDS)
-    if outcome.failure:
-        trials.breakdown = f"loading the GPU packages {outcome.failure}"
-    else:
-        trials.choices = dict(zip(places, outcome.results, strict=True))
-
-
 def _choose(places: list[Place], known: dict[Any, Proof]) -> Iterator[Choices]:
     proof.known.update(known)
     for place in places:
@@ -115,9 +113,7 @@ def _choose(places: list[Place], known: dict[Any, Proof]) -> Iterator[Choices]:
         yield Choices(default, choose(Hardware(), box=SMALL_BOX).encoder, resident.read_route)
 
 
-def _start_proofs(
-    pool: ThreadPoolExecutor, places: list[Place], route: Route, device: int | None
-) -> list[Future[dict[Place, Proofs]]]:
+def _start_proofs(pool: ThreadPoolExecutor, places: list[Place], route: Route, device: int | None) -> Started:
     """One task for each file system, since its paths share their proofs."""
     groups = defaultdict(list)
     for place in places:

@@ -16,13 +16,13 @@ def obstacle(config: CufileConfig, mount: Mount | None, *, write: bool) -> str |
     """Why GDS plainly cannot work on `mount`. None means only that it is worth a try."""
     if is_wsl():
         return "WSL has no GPUDirect Storage"
+    if mount and (unfit := file_system_obstacle(mount)):  # first, since no driver or setting would mend it
+        return unfit
     if not (has_nvidia_fs() or config.wants_p2pdma or (mount and mount.kind in WRITE_SWITCHES)):
         return "nvidia-fs is not loaded and P2PDMA is not configured"
     if forced := forcing_setting(config):
         return f"{forced} forces compatibility mode"
-    if mount is None:
-        return config.problem
-    return config.problem or file_system_obstacle(mount) or posix_setting(config, mount, write=write)
+    return config.problem or (posix_setting(config, mount, write=write) if mount else None)
 
 
 def file_system_obstacle(mount: Mount) -> str | None:

@@ -44,6 +44,7 @@ def small_bench(monkeypatch):
 
 
 def test_a_machine_where_gds_works(tree, monkeypatch, nvimgcodec):
+    tree.write("dev/nvidiactl", "")
     emulate_in_children(monkeypatch, tree)
     result = gdsio.diagnose(tree.data, require="gds")
     assert result.plans == (Plan(str(tree.data), "cuda:0", "nvimgcodec", "nvimgcodec-gpu", "compat", "gds"),)
@@ -69,11 +70,31 @@ def test_a_library_that_crashes_as_it_loads(tree, monkeypatch):
     assert not result.ok and named(result, "route-compat").status == "ok"
 
 
-def test_a_driver_that_crashes(tree, monkeypatch):
+@pytest.mark.parametrize("device_node", [False, True])
+def test_a_driver_that_crashes(tree, monkeypatch, device_node):
+    if device_node:
+        tree.write("dev/nvidiactl", "")
     emulate_in_children(monkeypatch, tree, "driver.query = os.abort")
     result = gdsio.diagnose(tree.data)
     assert "starting the NVIDIA driver crashed" in result.first_fix.found
     assert not result.ok and named(result, "cpu-codec").status == "ok"
+
+
+def test_a_device_node_with_no_gpu_behind_it(tree, no_gpu):
+    tree.write("dev/nvidiactl", "")
+    result = gdsio.diagnose(tree.data)
+    assert result.plans == (Plan(str(tree.data), "cpu", "cpu", "cpu", "compat", "compat"),)
+    assert result.ok and faults(result) == {"gpu"}
+
+
+def test_a_file_system_that_no_driver_would_help_is_blamed_once(tree, monkeypatch, nvimgcodec):
+    tree.without_nvidia_fs()
+    tree.mount("tmpfs", "tmpfs")
+    emulate_in_children(monkeypatch, tree, FALLING_BACK)
+    result = gdsio.diagnose(tree.data, require="gds")
+    assert result.verdict[1].endswith("No GDS: tmpfs has no direct path.")
+    assert faults(result) == {"nvidia-fs", "file-system", "require"}
+    assert named(result, "route-gds").found == "the gds route was not tried: tmpfs has no direct path"
 
 
 def test_no_gpu_and_a_read_only_path(tree, no_gpu, read_only):
