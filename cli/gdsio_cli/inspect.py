@@ -15,9 +15,7 @@ _MOST_SHOWN = 10
 def inspect(
     sources: Annotated[
         list[str],
-        typer.Argument(
-            metavar="SOURCE...", help="Folders, images, tars, globs, brace patterns or list files."
-        ),
+        typer.Argument(metavar="SOURCE", help="Folders, images, tars, globs, brace patterns or list files."),
     ],
     decode: Annotated[
         bool, typer.Option("--decode", help="Decode every image, and list the bad files.")

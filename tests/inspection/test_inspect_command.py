@@ -25,12 +25,12 @@ def test_a_sound_dataset(tmp_path):
 
 
 def test_bad_files_are_listed_as_plain_text(tmp_path):
-    name = "[red]\x1b[31m\udcff\n"
-    bad = {f"{name}/{number:02}.jpg": JPEG[:-200] for number in range(12)}
+    name = "[red]\x1b[31m\udcff"
+    bad = {f"{name}/\n{number:02}.jpg": JPEG[:-200] for number in range(12)}
     write_files(tmp_path, bad | {f"{name}/good.jpg": JPEG})
     done = run_command("inspect", tmp_path, decode=True, device="cpu", workers=1)
     assert done.returncode == 3 and "\x1b" not in done.stdout + done.stderr
-    assert done.stdout.count(r"[red]\x1b[31m\xff\n/") == done.stdout.count("truncated JPEG") == 12
+    assert done.stdout.count(r"[red]\x1b[31m\xff/\n") == done.stdout.count("truncated JPEG") == 12
 
     done = run_command("inspect", tmp_path, json=True)
     assert json.loads(done.stdout) == gdsio.inspect(tmp_path).to_dict()
