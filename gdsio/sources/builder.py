@@ -21,6 +21,7 @@ from gdsio.sources.catalog import (
 from gdsio.sources.keys import KeyMaker
 from gdsio.sources.labels import class_order, listed_numbers
 from gdsio.sources.parts import Part
+from gdsio.text import printable
 
 
 class Builder:
@@ -100,7 +101,7 @@ class Builder:
             containers,
             fields,
             bytes(self._inline),
-            classes,
+            tuple(map(_on_one_line, classes)),
             tuple(self.rejects),
             self.ignored.total(),
             tuple(self._problems),
@@ -135,6 +136,11 @@ class Builder:
             members["offset"][rows] = (texts.offsets + len(self._inline))[places]
             self._inline += texts.buffer.tobytes()
         return classes
+
+
+def _on_one_line(name: str) -> str:
+    """classes.txt has a line for each label."""
+    return name if name.splitlines() == [name] else printable(name)
 
 
 def _numbers(table: dict[str, int], names: Iterable[str]) -> Ints:

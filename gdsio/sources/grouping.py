@@ -14,7 +14,7 @@ import numpy as np
 from gdsio.columns import Ints, Mask, Spans, bounds_of, expand_ranges
 from gdsio.sources.families import BARE, Family, Relative
 from gdsio.sources.keys import safe_fields
-from gdsio.sources.names import Digests, digests_of, mix, packed, roots_of
+from gdsio.sources.names import FEW, Digests, digests_of, mix, packed, root_of, roots_of
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,8 @@ def find_families(
 
     `bare` marks the names of pictures that have no extension.
     """
+    if len(rows) <= FEW and bare is None:
+        return _few_families(names[rows].tolist(), rows.tolist(), bounds.tolist(), arrange)
     starts, sizes = bounds[:-1], np.diff(bounds)
     tails = _tails(packed(names[rows]))
     if bare is not None:
@@ -95,6 +97,16 @@ def find_families(
     found = templates.take(expand_ranges(bounds_of(counts)[layout], counts[layout]))
     found = replace(found, rows=rows[found.rows + np.repeat(starts, counts[layout])[found.owners]])
     return found.take(np.argsort(found.pictures, kind="stable"))
+
+
+def _few_families(
+    names: list[bytes], rows: list[int], bounds: list[int], arrange: Callable[[list[Relative]], list[Family]]
+) -> Families:
+    """Each group worked out by itself, which for a few is quicker than finding their layouts."""
+    tails = [name[len(root_of(name)) + 1 :] for name in names]
+    relatives = list(zip(rows, tails, strict=True))
+    families = [family for start, stop in pairwise(bounds) for family in arrange(relatives[start:stop])]
+    return Families.of(sorted(families, key=lambda family: family[0][0]))
 
 
 def leaders_of(roots: Digests, names: Digests | None = None) -> Ints:

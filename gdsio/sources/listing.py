@@ -1,5 +1,6 @@
 """Listing sources into a catalog."""
 
+import logging
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -16,7 +17,9 @@ from gdsio.sources.loose import Rows, list_found, list_named
 from gdsio.sources.parts import PART_FILES, Classifier, Part, holding_folder
 from gdsio.sources.spread import batches, drained, spread
 from gdsio.sources.tars import Tar, list_tar, stat_tar
+from gdsio.text import printable
 
+_log = logging.getLogger("gdsio")
 _ARCHIVES = (".zip", ".rar", ".zst")
 
 
@@ -43,6 +46,7 @@ def list_sources(
             raise UsageError(_nothing_found(sources, lister.builder))
     elif labels == "folders" and not catalog.classes:
         raise UsageError(f"{sources[0]}: labels are to come from folders, but no image lies in one")
+    _warn_of_omissions(lister)
     return catalog
 
 
@@ -51,6 +55,7 @@ class Lister:
 
     def __init__(self, inputs: Inputs, labels: Labels, pool: ProcessPool, open_tars: bool = True) -> None:
         self.builder = Builder()
+        self.unclassed: str | None = None  # the first folder source with an image in no subfolder
         self._inputs = inputs
         self._labels = labels
         self._pool = pool
@@ -98,6 +103,7 @@ class Lister:
         for part in spread(self._pool, work, drained(tree.batches), len(tree.batches)):
             if self._labels == "auto" and NO_LABEL in part.labels:
                 self.builder.use_classes = False
+                self.unclassed = self.unclassed or root
             self.builder.add(part)
         self._add_tars([Tar(path) for path in tree.tars])
 
@@ -116,6 +122,19 @@ class Lister:
         work = partial(list_named, base=base, root=root, use_labels=use_labels, classify=classify)
         for part in spread(self._pool, work, drained(rows), len(rows)):
             self.builder.add(part)
+
+
+def _warn_of_omissions(lister: Lister) -> None:
+    """What was left out by the rules, but may well have been wanted."""
+    if lister.unclassed and len(lister.builder.classes) > 1:
+        _log.warning(
+            "subfolders give no labels, because some images lie directly in %s; "
+            "set labels to folders or none to choose",
+            printable(lister.unclassed),
+        )
+    for kind in _ARCHIVES:
+        if count := lister.builder.ignored[kind]:
+            _log.warning("ignored %d %s: the only archives that gdsio reads are tars", count, kind)
 
 
 def _nothing_found(sources: Sequence[str], builder: Builder) -> str:

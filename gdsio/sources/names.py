@@ -11,6 +11,8 @@ Digests = NDArray[np.uint64]
 
 # How many names to work on at once: enough to hide NumPy's overhead, too few to show in peak memory.
 STEP = 8192
+# Up to this many, plain Python is quicker than NumPy.
+FEW = 64
 
 DOT, SLASH = b"./"
 _WORD = 8
@@ -48,6 +50,11 @@ def byte_at(names: Spans, place: int | Ints) -> Bytes:
 def without_dot_slash(names: Spans) -> Spans:
     skipped = 2 * ((byte_at(names, 0) == DOT) & (byte_at(names, 1) == SLASH))
     return Spans(names.buffer, names.offsets + skipped, names.sizes - skipped)
+
+
+def root_of(name: bytes) -> bytes:
+    folder, slash, last = name.rpartition(b"/")
+    return folder + slash + last.partition(b".")[0]
 
 
 def roots_of(names: Spans) -> Spans:

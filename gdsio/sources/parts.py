@@ -96,6 +96,8 @@ def _rejects(
     bad = sizes > MAX_MEMBER_BYTES
     if faults:
         bad |= np.array([row in faults for row in families.rows.tolist()], np.bool_)
+    if not bad.any():
+        return {}
     rows, owners = families.rows[bad], families.owners[bad]
     pictures = names[families.pictures[owners]].tolist()
     rejects: dict[int, Reject] = {}

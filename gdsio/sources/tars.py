@@ -18,7 +18,18 @@ from gdsio.sources.families import tar_families
 from gdsio.sources.grouping import Families, find_families, leaders_of, run_bounds
 from gdsio.sources.headers import Table, is_header, read_table
 from gdsio.sources.kinds import JUNK_NAMES, archive_advice, cause_of
-from gdsio.sources.names import DOT, byte_at, digests_of, packed, roots_of, steps, without_dot_slash
+from gdsio.sources.names import (
+    DOT,
+    FEW,
+    Digests,
+    byte_at,
+    digests_of,
+    packed,
+    root_of,
+    roots_of,
+    steps,
+    without_dot_slash,
+)
 from gdsio.sources.parts import Part, description_of, holding_folder, make_part
 from gdsio.sources.strides import BLOCK
 
@@ -97,13 +108,11 @@ class _Listing:
 
     def _group(self, names: Spans, summary: Part) -> tuple[Ints, Ints]:
         """Visible rows, ordered so that each group's are together, and the bounds of the groups."""
-        roots, wholes = np.empty(len(names), np.uint64), np.empty(len(names), np.uint64)
+        roots, wholes = _identities(names)
         visible = np.ones(len(names), np.bool_)
-        for step in steps(len(names)):
-            some = without_dot_slash(packed(names[step]))
-            roots[step], wholes[step] = digests_of(roots_of(some)), digests_of(some)
-            if not self.picture_field and _may_hide(some):
-                visible[step] = [not _HIDDEN.search(b"/%s/" % name.lower()) for name in some.tolist()]
+        for step in steps(0 if self.picture_field else len(names)):
+            if len(names) <= FEW or _may_hide(without_dot_slash(packed(names[step]))):
+                visible[step] = [not _HIDDEN.search(b"/%s/" % name.lower()) for name in names[step].tolist()]
         rows = np.flatnonzero(visible)
         if len(rows) < len(names):
             summary.ignored["hidden"] = len(names) - len(rows)
@@ -121,6 +130,8 @@ class _Listing:
     def _unused(self, window: Ints, groups: Ints, families: Families) -> Iterable[bytes]:
         """A name for each sample that has no picture."""
         used = np.isin(window, families.rows)
+        if used.all():
+            return ()
         has_picture = np.logical_or.reduceat(used, groups[:-1]).tolist()
         owners = np.searchsorted(groups, np.flatnonzero(~used), "right") - 1
         samples = {}
@@ -145,6 +156,20 @@ class _Listing:
         places["size"] = np.frombuffer(self.table.sizes, np.int64)[families.rows]
         classifier = partial(holding_folder, b"") if self.classify else None
         return make_part(self.container, names, families, places, self.table.faults, classifier)
+
+
+def _identities(names: Spans) -> tuple[Digests, Digests]:
+    """Numbers that are equal for members with the same root, and for those with the same name."""
+    roots, wholes = np.empty(len(names), np.uint64), np.empty(len(names), np.uint64)
+    if len(names) <= FEW:
+        few = [name.removeprefix(b"./") for name in names.tolist()]
+        few_roots = list(map(root_of, few))
+        roots[:], wholes[:] = list(map(few_roots.index, few_roots)), list(map(few.index, few))
+        return roots, wholes
+    for step in steps(len(names)):
+        some = without_dot_slash(packed(names[step]))
+        roots[step], wholes[step] = digests_of(roots_of(some)), digests_of(some)
+    return roots, wholes
 
 
 def _may_hide(names: Spans) -> bool:

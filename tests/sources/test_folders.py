@@ -184,3 +184,22 @@ def test_few_descriptors_are_enough(tmp_path):
         assert len(listed(tmp_path).samples) == 600
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_line_break_in_a_class_name_takes_no_line(tmp_path):
+    catalog = listed(make_files(tmp_path, "a\nb/1.jpg", "a b/1.jpg", "c\r/1.jpg"))
+    assert (catalog.classes, catalog.samples.labels.tolist()) == (("a\\nb", "a b", "c\\r"), [0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    ("extra", "labels", "warning"),
+    [
+        ("cover.jpg", "auto", "subfolders give no labels"),
+        ("cat/more.zip", "auto", "ignored 1 .zip"),
+        ("cover.jpg", "none", None),
+        ("README", "auto", None),
+    ],
+)
+def test_lost_labels_and_unread_archives_are_warned_of(tmp_path, caplog, extra, labels, warning):
+    listed(make_files(tmp_path, "cat/1.jpg", "dog/1.jpg", extra), labels=labels)
+    assert [message.startswith(warning) for message in caplog.messages] == ([True] if warning else [])

@@ -196,3 +196,18 @@ def test_public_shards_give_the_samples_that_webdataset_does(tmp_path, name):
             for sample in group_by_keys(tar_file_expander([{"url": name, "stream": stream}]))
         }
     assert contents(listed(path), Unpacker(str(tmp_path))) == expected
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_small_tars_are_grouped_like_large_ones(tmp_path, monkeypatch, seed):
+    choose = random.Random(seed).choice
+    stems = ["a", "./a", "b", "v1.0/a", "v1.0/.a", "../a", "__MACOSX/a", "./.b"]
+    tails = [".jpg", ".JPG", ".png", ".seg.png", ".1.jpg", ".1.txt", ".txt", ".cls", ".", ""]
+    names = ["c.jpg", *(choose(stems) + choose(tails) for _ in range(seed))]
+    path = make_tar(tmp_path / "a.tar", *((name, b"%d" % row) for row, name in enumerate(names)))
+    small = listed(path)
+    monkeypatch.setattr("gdsio.sources.tars.FEW", 0)
+    monkeypatch.setattr("gdsio.sources.grouping.FEW", 0)
+    large = listed(path)
+    assert list(contents(small).items()) == list(contents(large).items())
+    assert (small.ignored, small.problems) == (large.ignored, large.problems)
