@@ -39,6 +39,7 @@ class Turns:
 
     NumPy and CuPy give up the GIL in nearly every call. With several threads ready to run, each call then
     becomes a thread switch that costs more than the call. Under this lock there is nobody to switch to.
+    Only gdsio's own threads take it: Ctrl-C on the caller's could leave it held.
     """
 
     def __init__(self) -> None:

@@ -13,7 +13,8 @@ from gdsio.errors import GpuMemoryError, MachineError
 from gdsio.parallel import waiting
 
 # Batches further down the pipeline free their memory as they finish, so a full GPU is worth a short wait.
-_PATIENCE_SECONDS = (0.0, 0.05, 0.2, 1.0)
+_PATIENCE_SECONDS = (0.0, 0.05, 0.2, 1.0, 0.0)
+_MOST_IDLE_BYTES = 16 << 20  # in a stream that has no workspace
 
 
 class Gpu:
@@ -43,7 +44,7 @@ class Gpu:
             stream = idle.pop()
         try:
             with stream:
-                if workspace and not workspace <= stream.held_bytes <= workspace * 1.1:
+                if not workspace <= stream.held_bytes <= workspace * 1.1 + _MOST_IDLE_BYTES:
                     stream.free_unused()
                     stream.reserve(workspace)
                 yield stream
@@ -60,8 +61,10 @@ class Gpu:
             with waiting():
                 time.sleep(seconds)
             self.free_unused()
-        with cuda_errors():
-            return pool.take(int(nbytes))
+        # Not a GpuMemoryError: what must be kept takes the same room however the work is split.
+        raise MachineError(
+            f"the GPU has no room for another {nbytes >> 20} MiB; see what nvidia-smi says is using it"
+        )
 
     def host_buffer(self, nbytes: int, *, for_caller: bool = False) -> Bytes:
         return (self._pinned_for_callers if for_caller else self.pinned).take(int(nbytes))

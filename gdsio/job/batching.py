@@ -8,12 +8,14 @@ import numpy as np
 
 from gdsio.columns import Ints, split_by_weight
 from gdsio.job.plan import Plan
+from gdsio.options import Encoding
 from gdsio.pipeline import Engine
 from gdsio.pipeline.batches import Request
 from gdsio.pipeline.requests import Requester, read_sizes
 from gdsio.sources import Samples
 
 _UNITS_UNPACKED_AHEAD = 4
+_OUTPUT_WEIGHT, _JPEG_BYTES_PER_PIXEL, _PNG_GROWTH = 3, 0.45, 8
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,10 @@ class Batch:
 class Batches:
     """Batches are full even where units are small. A compressed tar is kept unpacked while it is needed."""
 
-    def __init__(self, plan: Plan, units: Sequence[int], requester: Requester, engine: Engine) -> None:
+    def __init__(
+        self, plan: Plan, units: Sequence[int], requester: Requester, engine: Engine, encoding: Encoding
+    ) -> None:
+        self._encoding = encoding
         self._plan, self._units, self._requester, self._engine = plan, units, requester, engine
         # A shuffled job needs every tar until it ends.
         counted = units if requester.compressed and plan.shuffle is None else ()
@@ -35,13 +40,20 @@ class Batches:
 
     def __iter__(self) -> Iterator[tuple[Batch, Request]]:
         for numbers, units, _ in self._cut():
-            with self._engine.turn:
-                samples = self._plan.catalog.samples.take(numbers)
-                request = self._requester.request(samples, np.zeros(len(numbers), np.uint64))
-            yield Batch(samples, units), request
+            samples = self._plan.catalog.samples.take(numbers)
+            yield Batch(samples, units), self._requester.request(samples, np.zeros(len(numbers), np.uint64))
+
+    def _weights(self, samples: Samples) -> Ints:
+        """The bytes read or, if more, a multiple of the likely output, of which more batches wait at once."""
+        box, is_png = self._engine.recipe.pixels.resize, self._encoding.format == "png"
+        if box:
+            output = np.full(len(samples), box[0] * box[1] * (3 if is_png else _JPEG_BYTES_PER_PIXEL))
+        else:
+            output = samples.members["size"][samples.pictures] * (_PNG_GROWTH if is_png else 1)
+        return np.asarray(np.maximum(read_sizes(samples), _OUTPUT_WEIGHT * output), np.int64)
 
     def _cut(self) -> Iterator[Ints]:
-        """Each batch as three rows: its samples, their units and their bytes."""
+        """Each batch as three rows: its samples, their units and their weights."""
         waiting = np.empty((3, 0), np.int64)
         for place, unit in enumerate(self._units):
             for later in (
@@ -49,7 +61,7 @@ class Batches:
             ):
                 self._requester.unpack_ahead(sorted(self._plan.containers(later)))
             for numbers in self._plan.windows(unit):
-                sizes = read_sizes(self._plan.catalog.samples.take(numbers))
+                sizes = self._weights(self._plan.catalog.samples.take(numbers))
                 waiting = np.hstack([waiting, [numbers, np.full(len(numbers), unit), sizes]])
                 *full, rest = split_by_weight(waiting[2], self._engine.batch_bytes, self._engine.batch_images)
                 yield from (waiting[:, part] for part in full)

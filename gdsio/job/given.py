@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gdsio.columns import Array
+from gdsio.cuda import driver
 from gdsio.cuda.stream import on_device
 from gdsio.errors import UsageError
 from gdsio.sources import RENAMED_PREFIX, safe_fields, safe_name
@@ -47,6 +48,19 @@ def gpu_of(array: Any) -> int | None:
     if not hasattr(array, "__cuda_array_interface__"):
         return None
     return int(getattr(array.device, "id", getattr(array.device, "index", 0)))
+
+
+def gpu_in_use(array: Any = None) -> int:
+    """The GPU that holds `array`, or else the one that this program has chosen in torch or CuPy."""
+    if (holder := gpu_of(array)) is not None:
+        return holder
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        return int(torch.cuda.current_device())
+    return (
+        int(cupy.cuda.runtime.getDevice())
+        if (cupy := sys.modules.get("cupy")) and driver.query().cards
+        else 0
+    )
 
 
 def for_engine(stacks: list[Any], layout: str, gpu: int | None) -> list[Array]:

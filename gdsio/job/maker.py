@@ -56,7 +56,7 @@ class Maker:
         return dataclasses.replace(choice, encoder=first["encoder"]) if is_auto else choice
 
     def make(self, units: Sequence[int], on_step: Callable[[Step], None]) -> Tally:
-        batches = Batches(self._plan, units, self._requester, self._engine)
+        batches = Batches(self._plan, units, self._requester, self._engine, self._settings.encoding)
         with disk_errors(self._destination.path):
             for stored in self._storing.store(self._pieces(batches)):
                 on_step(Step(stored.samples, stored.rejects, self._notes))

@@ -57,7 +57,7 @@ class Writer:
         self._unit: UnitWriter | None = None
         self._results: dict[int, UnitResult] = {}
         self._tally, self._count, self._pid = Tally(), 0, os.getpid()
-        if fallback := self._choose(None, 0).fallback:
+        if fallback := self._choose(None, given.gpu_in_use()).fallback:
             _log.warning("running on the CPU: %s", fallback)
         with contextlib.ExitStack() as stack:
             self._run = stack.enter_context(destination.attend(alone=True)).folder
@@ -119,7 +119,7 @@ class Writer:
 
     def _open_engine(self, stack: Any) -> Engine:
         height, width = stack.shape[1:3] if self._layout == "hwc" else stack.shape[2:]
-        choice = self._choose((width, height), given.gpu_of(stack) or 0)
+        choice = self._choose((width, height), given.gpu_in_use(stack))
         self._engine = self._resources.enter_context(open_engine(choice, self._settings.recipe))
         self._resources.push(self._unit_closer)
         return self._engine

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import os
 import shutil
 import tempfile
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdsio.columns import Array, Ints, Mask, bounds_of
+from gdsio.columns import Array, Ints, Mask, bounds_of, split_by_weight
 from gdsio.errors import BadInputError, Reject
 from gdsio.loading.batch import Batch, fill, images_of, take
 from gdsio.loading.epochs import Epoch
@@ -25,9 +26,8 @@ from gdsio.transform.chance import tickets_for
 from gdsio.transform.values import level_table
 
 _log = logging.getLogger("gdsio")
-_RUN_OUTPUT_BYTES = 768 << 20
+_OUTPUT_PER_READ_BYTE = 6  # so that runs shrink with a small GPU, as its reads do
 _RUNS_AHEAD, _FEWEST_RUNS_AHEAD = 4, 3
-_SAMPLES_WEIGHED = 1024
 _SPARE_SEARCH = 32
 
 
@@ -63,11 +63,12 @@ class _Run:
 
 def run_shape(engine: Engine, form: ArrayFormat, batch_size: int, prefetch: int | None) -> tuple[int, int]:
     """How many batches to decode together, and how many such runs to have under way."""
-    width, height = engine.recipe.pixels.resize or (512, 512)
-    batch_bytes = batch_size * 3 * width * height * level_table(form).itemsize
-    batches = max(1, min(engine.batch_images // batch_size, _RUN_OUTPUT_BYTES // batch_bytes))
+    most_bytes, batch_bytes = _OUTPUT_PER_READ_BYTE * engine.batch_bytes, math.inf  # if sizes are not known
+    if box := engine.recipe.pixels.resize:
+        batch_bytes = batch_size * 3 * box[0] * box[1] * level_table(form).itemsize
+    batches = max(1, min(engine.batch_images // batch_size, int(most_bytes / batch_bytes)))
     if prefetch is None:
-        return batches, _FEWEST_RUNS_AHEAD if batch_bytes > _RUN_OUTPUT_BYTES else _RUNS_AHEAD
+        return batches, _FEWEST_RUNS_AHEAD if batch_bytes > most_bytes else _RUNS_AHEAD
     held = prefetch + 1  # with the one that the caller has
     batches = max(1, min(batches, held // _FEWEST_RUNS_AHEAD))
     return batches, held // batches
@@ -84,12 +85,7 @@ class Feed:
     def steps(self, epoch: Epoch) -> Iterator[Step]:
         delivery, engine = self._delivery, self.engine
         batches, ahead = run_shape(engine, delivery.form, delivery.batch_size, delivery.prefetch)
-        some = self._catalog.samples.take(np.linspace(0, epoch.samples - 1, _SAMPLES_WEIGHED, dtype=np.int64))
-        batches = max(
-            1, min(batches, int(engine.batch_bytes / read_sizes(some).mean()) // delivery.batch_size)
-        )
-        refill = epoch.seat.last_batch != "keep"
-        runs = (self._request(*run, epoch.number, refill) for run in epoch.runs(batches))
+        runs = self._runs(epoch, batches)
         results = (
             engine.map(self._fetch, runs, ahead)
             if delivery.memory
@@ -98,6 +94,17 @@ class Feed:
         for steps in results:
             while steps:
                 yield steps.pop(0)  # and hold no batch longer than the caller does
+
+    def _runs(self, epoch: Epoch, batches: int) -> Iterator[tuple[_Run, Request]]:
+        """Up to so many batches at a time, and fewer where their files are large."""
+        size, refill = self._delivery.batch_size, epoch.seat.last_batch != "keep"
+        for numbers, padded in epoch.runs(batches):
+            weights = np.add.reduceat(
+                read_sizes(self._catalog.samples.take(numbers)), range(0, len(numbers), size)
+            )
+            for part in split_by_weight(weights, self.engine.batch_bytes):
+                rows = slice(part.start * size, part.stop * size)
+                yield self._request(numbers[rows], padded[rows], epoch.number, refill)
 
     def _request(self, numbers: Ints, padded: Mask, epoch: int, refill: bool) -> tuple[_Run, Request]:
         samples = self._catalog.samples.take(numbers)
@@ -111,7 +118,7 @@ class Feed:
     def _load(self, run: _Run, source: Source) -> list[Step]:
         loaded = self.engine.load(source, self._delivery.form, counts := self._counts(run))
         self._requester.complete(run.samples, loaded.sidecars)
-        labels = self._labels(run.samples, loaded.sidecars)
+        labels = self._labels(run.samples, loaded.sidecars, loaded.reasons)
         return self._assemble(
             run, images_of(loaded, counts, self.engine), loaded.sidecars, labels, loaded.reasons
         )
@@ -130,11 +137,15 @@ class Feed:
             self._requester.complete(run.samples, sidecars)
         pictures, size = packet.pictures.views(), self._delivery.batch_size
         images = [pictures[start : start + size] for start in range(0, len(pictures), size)]
-        return self._assemble(run, images, views, self._labels(run.samples, on_host), packet.reasons)
+        return self._assemble(
+            run, images, views, self._labels(run.samples, on_host, packet.reasons), packet.reasons
+        )
 
-    def _labels(self, samples: Samples, sidecars: list[bytes]) -> Ints:
+    def _labels(self, samples: Samples, sidecars: list[bytes], bad: Reasons) -> Ints:
         members, owners = sidecar_rows(samples)
-        places = np.flatnonzero(samples.members["field"][members] == self._cls)
+        places = np.flatnonzero(
+            (samples.members["field"][members] == self._cls) & ~np.isin(owners, list(bad))
+        )
         labels = samples.labels.copy()
         labels[owners[places]] = [self._parse_label(sidecars[place]) for place in places.tolist()]
         return labels

@@ -19,10 +19,11 @@ from gdsio.pipeline.batches import Converted, Packet, Reasons
 from gdsio.pipeline.engine import Engine
 from gdsio.pipeline.tally import Tally
 from gdsio.transform import gpu as transform
-from gdsio.transform.geometry import unchanged
+from gdsio.transform.geometry import MOST_PIXELS, unchanged
 from gdsio.transform.pictures import Pictures
 
 _LIBRARY_DECODERS = 2  # enough to keep the hardware busy, and each takes a second to start
+_MOST_BULK_BYTES = 16 << 20
 _CPU_PICTURE_BYTES = 64 << 20  # gathered on the host before they are sent up
 
 
@@ -66,7 +67,7 @@ class GpuDecoding:
     def on_gpu(self, stream: Stream, packet: Packet, consumer: Consumer) -> Ints:
         """Hand `consumer` every picture that a GPU decoder can be trusted with. Returns the other rows."""
         with self._meter.stage("decode"):
-            files = to_gpu(stream, packet.pictures)
+            files = to_gpu(stream, _without_bulk(packet.pictures))
             headers = resident.read_headers(stream, files)
         left = np.ones(len(packet), bool)
         left[list(packet.reasons)] = False
@@ -104,9 +105,7 @@ class GpuDecoding:
         """The gate: the rows that may go to the GPU decoder, and their geometry."""
         pixels = self._recipe.pixels
         area = headers["width"].astype(np.int64) * headers["height"]
-        admitted = (
-            readable & (headers["supported"] != 0) & (area <= min(pixels.max_pixels, transform.MOST_PIXELS))
-        )
+        admitted = readable & (headers["supported"] != 0) & (area <= min(pixels.max_pixels, MOST_PIXELS))
         if pixels.icc == "srgb":
             admitted &= headers["has_icc"] == 0
         if self._choice.codec == "nvimgcodec":
@@ -167,6 +166,12 @@ class GpuDecoding:
     def close(self) -> None:
         while not self._library_decoders.empty():
             self._library_decoders.get().close()
+
+
+def _without_bulk(pictures: Spans) -> Spans:
+    """Pictures on the host, apart from any large sidecars that were read with them."""
+    has_bulk = pictures.on_host and pictures.buffer.nbytes > 2 * pictures.sizes.sum() + _MOST_BULK_BYTES
+    return Spans.of(pictures.views()) if has_bulk else pictures
 
 
 def on_host(stream: Stream, packet: Packet, rows: Ints) -> Packet:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gdsio.codec import nvimgcodec
-from gdsio.columns import Array, Bytes, Spans
+from gdsio.columns import Array, Bytes, Spans, bounds_of, split_by_weight
 from gdsio.cuda.gpu import Gpu
 from gdsio.cuda.spans import to_host
 from gdsio.cuda.stream import Stream
@@ -28,8 +28,12 @@ LANES = 3
 # With three lanes, the batches in flight and the CUDA context, this stays under 8 GiB.
 _MOST_WORKSPACE = 1536 << 20
 _LEAST_WORKSPACE = 32 << 20
-_SHARES_OF_FREE_MEMORY = 8
+_SHARES_OF_FREE_MEMORY = 16
 _WORKSPACES_PER_BATCH_READ = 12
+
+
+def _host_bytes(array: Array) -> int:
+    return array.nbytes if isinstance(array, np.ndarray) else 0
 
 
 class GpuEngine(Engine):
@@ -93,24 +97,33 @@ class GpuEngine(Engine):
         return sidecars, reasons
 
     def encode(self, images: Sequence[Array], encoding: Encoding) -> Converted:
+        pieces = [piece for stack in images for piece in self._slices(stack)]
+        first_rows = bounds_of(np.array(list(map(len, pieces))))
+        reasons: Reasons = {}
         with self.gpu.stream(self._workspace) as stream:
-            stacks = [stream.upload(stack) if isinstance(stack, np.ndarray) else stack for stack in images]
-            views, sizes = transform.views_of(stacks)
-            geometry = self.recipe.plan(sizes, np.zeros(len(sizes), np.uint64))
-            too_large = self.recipe.too_large(geometry)
-            reasons = {
-                int(row): self.recipe.explain_too_large(geometry[row]) for row in np.flatnonzero(too_large)
-            }
-            rows = np.flatnonzero(~too_large)
-            output = Files(self, self.gpu, stream, self._encoding, encoding, len(sizes))
-            weights = output.working_bytes(geometry[rows])
-            in_groups(
-                self.gpu,
-                weights,
-                self._budget,
-                lambda part: output.take(rows[part], views[rows[part]], geometry[rows[part]]),
-            )
+            output = Files(self, self.gpu, stream, self._encoding, encoding, int(first_rows[-1]))
+            for part in split_by_weight(np.array(list(map(_host_bytes, pieces))), self.batch_bytes):
+                stacks = [stream.upload(piece) if _host_bytes(piece) else piece for piece in pieces[part]]
+                reasons |= self._encode_stacks(stacks, int(first_rows[part.start]), output)
             return Converted(output.gathered(), output.sizes, [], reasons)
+
+    def _slices(self, stack: Array) -> list[Array]:
+        """A stack on the host goes up a batch's worth at a time."""
+        step = max(1, len(stack) * self.batch_bytes // max(_host_bytes(stack), 1))
+        return [stack[start : start + step] for start in range(0, len(stack), step)]
+
+    def _encode_stacks(self, stacks: list[Array], first_row: int, output: Files) -> Reasons:
+        views, sizes = transform.views_of(stacks)
+        geometry = self.recipe.plan(sizes, np.zeros(len(sizes), np.uint64))
+        too_large = self.recipe.too_large(geometry)
+        rows = np.flatnonzero(~too_large)
+
+        def take(part: slice) -> None:
+            output.take(first_row + rows[part], views[rows[part]], geometry[rows[part]])
+
+        in_groups(self.gpu, output.working_bytes(geometry[rows]), self._budget, take)
+        refused = np.flatnonzero(too_large).tolist()
+        return {first_row + row: self.recipe.explain_too_large(geometry[row]) for row in refused}
 
     def stack(self, images: Sequence[Array]) -> Array:
         with self.gpu.stream() as stream:

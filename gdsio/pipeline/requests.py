@@ -9,7 +9,6 @@ import numpy as np
 
 from gdsio.columns import Ints, bounds_of
 from gdsio.errors import Reject
-from gdsio.parallel import waiting
 from gdsio.pipeline.batches import Request
 from gdsio.sources import INLINE, Catalog, Container, Samples, Unpacker
 from gdsio.storage import plain_reads
@@ -88,8 +87,7 @@ class Requester:
         if not container.compression:
             return file, None
         try:
-            with waiting():
-                status = os.stat(plain := self._unpacker.path(container))
+            status = os.stat(plain := self._unpacker.path(container))
         except OSError as error:
             return file, plain_reads.reason_for(error, file) if error.errno else plain_reads.CHANGED
         return File(os.fsencode(plain), status.st_size, status.st_mtime_ns, plain), None

@@ -1,9 +1,9 @@
 """A batch's thousand small reads, made without starving the other threads of a GPU pipeline."""
 
-import ctypes
+import contextlib
+import fcntl
 import os
 import resource
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,9 +16,8 @@ from gdsio.storage.many_reads import MOST_READS, read_many
 from gdsio.storage.plain_reads import OPEN_FLAGS, Failures, is_unchanged, read_into
 
 # Cached files are read fastest by one thread, and cold or remote ones by many: the first few tell which.
-_TRIALS, _SLOW_SECONDS, _COLD_THREADS = 3, 40e-6, 8
+_TRIALS, _COLD_THREADS = 3, 8
 _SHARES_OF_DESCRIPTORS = 16
-_libc = ctypes.PyDLL(None)
 
 
 def read_small(reads: Extents, buffer: Bytes, positions: Ints) -> Failures:
@@ -37,18 +36,20 @@ def read_small(reads: Extents, buffer: Bytes, positions: Ints) -> Failures:
 
 
 def _is_cold(reads: Extents) -> bool:
-    """Whether most of a few trial reads make the thread sleep."""
     rows = range(0, len(reads), -(-len(reads) // _TRIALS))
-    return 2 * sum(_sleeps(reads.files[reads.file[row]], int(reads.offsets[row])) for row in rows) > len(rows)
+    return 2 * sum(_is_cached(reads.files[reads.file[row]], int(reads.offsets[row])) for row in rows) < len(
+        rows
+    )
 
 
-def _sleeps(file: File, offset: int) -> bool:
-    """These calls keep the GIL, so that waiting for it is not taken for waiting on storage."""
-    before = time.perf_counter() - time.thread_time()
-    if (descriptor := _libc.open(file.path, OPEN_FLAGS | os.O_CLOEXEC)) >= 0:
-        _libc.pread(descriptor, ctypes.create_string_buffer(1), ctypes.c_size_t(1), ctypes.c_int64(offset))
-        _libc.close(descriptor)
-    return time.perf_counter() - time.thread_time() - before > _SLOW_SECONDS
+def _is_cached(file: File, offset: int) -> bool:
+    """A file system that cannot say, and is not memory, counts as slow."""
+    with contextlib.suppress(OSError), open(os.open(file.path, OPEN_FLAGS), "rb", 0) as opened:
+        with contextlib.suppress(OSError):
+            return os.preadv(opened.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT) > 0
+        fcntl.fcntl(opened, fcntl.F_GET_SEALS)  # which only tmpfs has
+        return True
+    return False
 
 
 def _chunks(reads: Extents) -> Iterator[slice]:

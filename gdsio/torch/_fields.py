@@ -1,6 +1,8 @@
 """Finding, replacing and filtering fields in whatever shape of batch a loader gives."""
 
 import copy
+import dataclasses
+import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +15,7 @@ from gdsio.errors import UsageError
 from gdsio.loading.decoder import as_bytes, encoded_views
 
 Field = str | int
+_SHORTEST_IMAGE = 16
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,13 @@ def _holds_images(value: Any) -> bool:
     return isinstance(value, list | tuple | np.ndarray) and len(value) > 0 and as_bytes(value[0]) is not None
 
 
+def _is_sample(item: tuple[Any, ...]) -> bool:
+    """Whether a tuple holds a JPEG or PNG, and also something that is far too short to be an image."""
+    views = list(map(as_bytes, item))
+    has_image = any(view is not None and bytes(view[:2]) in (b"\xff\xd8", b"\x89P") for view in views)
+    return has_image and any(view is None or len(view) < _SHORTEST_IMAGE for view in views)
+
+
 def find(batch: Any, field: Field) -> Field:
     """Where in a collated batch the images are. In a tuple, a name stands for the first list of bytes."""
     if isinstance(batch, Mapping):
@@ -74,6 +84,10 @@ def find(batch: Any, field: Field) -> Field:
         return field
     if not isinstance(batch, list | tuple):
         raise UsageError(f"a batch must be a dict, a tuple or a list, not a {type(batch).__name__}")
+    if isinstance(batch, list) and all(isinstance(item, tuple) and _is_sample(item) for item in batch):
+        raise UsageError(
+            "the batch is a list of (image, ...) samples; collate it, or make each sample a dict"
+        )
     if isinstance(field, int):
         if not -len(batch) <= field < len(batch):
             raise UsageError(f"the batch has no field {field}; it has {len(batch)} fields")
@@ -117,8 +131,15 @@ def only_rows(value: Any, rows: Ints, count: int, *, transposed: bool) -> Any:
     """
     if isinstance(value, torch.Tensor | np.ndarray):
         return value[rows] if value.ndim and len(value) == count else value
-    if not isinstance(value, Mapping | list | tuple):
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in dataclasses.fields(value) if field.init]
+        cut = {name: only_rows(getattr(value, name), rows, count, transposed=transposed) for name in names}
+        return dataclasses.replace(value, **cut)
+    if value is None or isinstance(value, str | bytes | numbers.Number):
         return value
+    if not isinstance(value, Mapping | list | tuple):
+        kind = type(value).__name__
+        raise UsageError(f"a bad image's row cannot be taken out of a {kind}; use tensors, lists or dicts")
     parts = list(value.values() if isinstance(value, Mapping) else value)
     is_columns = transposed and all(isinstance(part, torch.Tensor | Mapping | list | tuple) for part in parts)
     if isinstance(value, Mapping) or is_columns or len(parts) != count or hasattr(value, "_make"):

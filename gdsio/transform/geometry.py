@@ -22,6 +22,7 @@ GEOMETRY = np.dtype(
     ]
 )
 _CROP_ATTEMPTS = 10
+MOST_PIXELS = 2**31 - 1  # the kernels count a picture's pixels in 32 bits
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Recipe:
         box = self.pixels.resize
         if self.augmentation.random_crop and (box is None or self.pixels.no_upscale):
             raise UsageError("random_crop needs resize, and cannot go with no_upscale")
-        if box and (max(box) > self.max_side or box[0] * box[1] > self.pixels.max_pixels):
+        if box and (max(box) > self.max_side or box[0] * box[1] > min(self.pixels.max_pixels, MOST_PIXELS)):
             raise UsageError(f"resize {box[0]}x{box[1]} is past {self.limits}")
 
     @property
@@ -44,7 +45,7 @@ class Recipe:
         sides = (
             f" or the {self.max_side} a side that the format holds" if self.max_side < MAX_SIDE["png"] else ""
         )
-        return f"max_pixels ({self.pixels.max_pixels}){sides}"
+        return f"max_pixels ({min(self.pixels.max_pixels, MOST_PIXELS)}){sides}"
 
     @property
     def fixed_size(self) -> tuple[int, int] | None:
@@ -77,7 +78,8 @@ class Recipe:
         """Pictures that resizing would blow up past the limits, such as a thin strip made to cover a box."""
         tallest = np.maximum(geometry["resized"][:, 1], geometry["window"][:, 1])
         area = geometry["resized"][:, 0] * tallest.astype(np.float64)
-        return np.asarray((area > self.pixels.max_pixels) | (geometry["frame"].max(axis=1) > self.max_side))
+        most = min(self.pixels.max_pixels, MOST_PIXELS)
+        return np.asarray((area > most) | (geometry["frame"].max(axis=1) > self.max_side))
 
     def explain_too_large(self, geometry: np.void) -> str:
         before, after = ("{}x{}".format(*geometry[name]) for name in ("window", "resized"))

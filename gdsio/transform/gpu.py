@@ -15,7 +15,6 @@ _KERNELS = Kernels(__file__, "resample.cu")
 _RESIZE = _KERNELS.struct("Resize")
 _FILTERS = ("bilinear", "bicubic", "lanczos")  # their supports are 1, 2 and 3
 _THREADS, _ROWS_PER_THREAD, _PIXELS_PER_THREAD = 256, 8, 4
-MOST_PIXELS = 2**31 - 1  # the kernels count a picture's pixels in 32 bits
 
 # An upright picture anywhere in GPU memory: its top left, and the bytes to the next column, row and channel.
 VIEW = np.dtype([("address", "i8"), ("steps", "i8", 2), ("channel_step", "i8")])

@@ -68,13 +68,14 @@ def cases(peer_images, seconds):
         yield f"memory/{codec}", gdsio, "mixed", small | gpu
         yield f"memory/{codec} 10x", gdsio, "mixed-x10", small | gpu
     resident = small | {"device": "cuda", "codec": "resident"}
-    yield "photo/resident long", gdsio, "tars-x14", resident
+    yield "photo/resident long", gdsio, "tars-x12", resident
     yield "photo/resident on 4 cores", gdsio, "tars-x2", resident | {"cores": 4}
     for group, job in (("loader", "crop"), ("stretch", "stretch")):
         timed = {"job": job, "seconds": seconds}
         yield f"{group}/dataloader", "loaders.with_dataloader", "loose", timed
         yield from (
-            (f"{group}/{codec}", "loaders.with_loader", "tars", timed | {"codec": codec}) for codec in CODECS
+            (f"{group}/{codec}", "loaders.with_loader", "tars-x4", timed | {"codec": codec})
+            for codec in CODECS
         )
     for codec in CODECS:
         timed = {"job": "crop", "seconds": seconds, "codec": codec}

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 import gdsio
+from gdsio.cuda.buffers import GpuPool
 from gdsio.cuda.stream import Stream
 from gdsio.errors import GpuMemoryError
 from gdsio.pipeline import gpu_engine
 from gdsio.storage import proof
 from tests.emulator import libraries
-from tests.outputs import read_shards, run_command, visible_files, write_tar
+from tests.outputs import pixels, read_shards, run_command, visible_files, write_tar
 from tests.pictures import encoded, photo
 
 
@@ -112,3 +113,28 @@ def test_shards_through_real_cufile(source, gpu_backend):
         assert len(read_shards(folder / "cufile")) == 24
         assert read_shards(folder / "cufile") == read_shards(folder / "compat")
         assert not list(folder.rglob("cufile*.log"))
+
+
+def test_a_gpu_with_no_room_for_results_fails_at_once(tmp_path, source, gpu_backend, monkeypatch):
+    attempts, take = [], GpuPool.take
+
+    def refuse_results(pool, nbytes):
+        if nbytes > 1 << 20:
+            return take(pool, nbytes)
+        attempts.append(nbytes)
+        raise GpuMemoryError("full")
+
+    monkeypatch.setattr(GpuPool, "take", refuse_results)
+    with pytest.raises(gdsio.MachineError, match="the GPU has no room"):
+        gdsio.convert(source, tmp_path / "out", resize=32, **gpu_backend)
+    assert len(set(attempts)) == 1
+
+
+def test_a_writer_sends_a_large_stack_up_in_parts(tmp_path, gpu_backend, monkeypatch):
+    monkeypatch.setattr(gpu_engine, "_WORKSPACES_PER_BATCH_READ", 1 << 18)
+    stack = np.stack([np.asarray(photo(32, 24, seed)) for seed in range(7)])
+    with gdsio.Writer(tmp_path / "out", format="png", **gpu_backend) as writer:
+        writer.write(list("abcdefg"), stack)
+    np.testing.assert_array_equal(
+        [pixels(sample["png"]) for sample in read_shards(tmp_path / "out").values()], stack
+    )

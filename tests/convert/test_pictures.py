@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageCms
 
 import gdsio
-from gdsio.codec import cpu
+from gdsio.codec import cpu, nvimgcodec
 from gdsio.options import Pixels
 from tests.data import ROOT, public_data
 from tests.outputs import (
@@ -178,3 +178,15 @@ def test_nvimgcodec_gives_a_file_the_same_pixels_in_any_batch():
             for place, image in enumerate(decoder((files * 8)[:count]).images):
                 np.testing.assert_array_equal(on_host(image), alone[place % len(files)])
     assert min(psnr(picture, pillow_rgb(data)) for picture, data in zip(alone, files, strict=True)) >= 45
+
+
+@pytest.mark.gpu
+def test_nvimgcodec_without_hardware_engines(monkeypatch):
+    monkeypatch.setattr(nvimgcodec.decoder, "HARDWARE", nvimgcodec.decoder.KERNELS)
+    sizes = [(8, 8), (9, 17), (31, 8), (66, 70)]
+    files = [encoded(photo(*size), subsampling=subsampling) for size in sizes for subsampling in range(3)]
+    files += [
+        row["path"].read_bytes() for row in expected_rows() if "/jpeg-" in row["file"] and row["quarters"]
+    ]
+    for data, picture in zip(files, pictures_of(files, {"codec": "nvimgcodec"}), strict=True):
+        assert psnr(picture, cpu.decode(data, Pixels())) >= 45

@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 import gc
 
 import pytest
@@ -157,3 +158,14 @@ def test_refusals(torch, quick):
     with pytest.raises(gdsio.BadInputError, match="image 1 of epoch 0"):
         list(gdsio.torch.decoded([[jpeg(0), BAD]], on_error="stop", **quick))
     assert list(gdsio.torch.decoded([], **quick)) == []
+
+
+def test_fields_of_other_types_are_cut_or_refused(torch, quick):
+    targets = dataclasses.make_dataclass("Targets", ["y"])
+    images = [file(number) for number in range(3)]
+    (batch,) = gdsio.torch.decoded([{"image": images, "t": targets(torch.arange(3))}], **SMALL, **quick)
+    assert batch["t"].y.tolist() == [0, 2]
+    with pytest.raises(gdsio.UsageError, match="out of a range"):
+        list(gdsio.torch.decoded([{"image": images, "t": range(3)}], **SMALL, **quick))
+    with pytest.raises(gdsio.UsageError, match="collate it"):
+        list(gdsio.torch.decoded([[(jpeg(0), b"0"), (jpeg(2), b"2")]], **SMALL, **quick))

@@ -10,7 +10,7 @@ from gdsio.storage.extents import Extents, File
 
 @pytest.mark.parametrize("way", ["cached", "cold", "forbidden"])
 def test_every_way_of_reading_gives_the_same_bytes_and_verdicts(tmp_path, monkeypatch, way):
-    monkeypatch.setattr(small_reads, "_SLOW_SECONDS", -1 if way == "cold" else 1e9)
+    monkeypatch.setattr(small_reads, "_is_cached", lambda *_: way != "cold")
     if way == "forbidden":
         monkeypatch.setattr(many_reads, "_take_context", lambda: 0)
     random = np.random.default_rng(0)

@@ -20,7 +20,7 @@ from gdsio.parallel import waiting
 from gdsio.transform.pictures import Pictures
 
 CPU_ONLY, GPU_ONLY, HYBRID_CPU_GPU, HW_GPU_ONLY = 1, 2, 3, 4
-_NO_DEVICE = -99999
+_NO_DEVICE, _NO_SUCH_BACK_END = -99999, 7
 _UINT8, _INTERLEAVED_RGB, _SRGB, _ON_DEVICE, _ON_HOST, _FIXED_LOAD, _DECODED = 0x802, 8, 1, 1, 2, 2, 1
 _SONAME = "libnvimgcodec.so.0"
 _POINTER = "u8"
@@ -120,7 +120,10 @@ class BatchDecoder:
         with waiting():
             with _starting:  # or two lanes could each make an instance
                 self._instance = _instance()
-            self.exists = not _call("DecoderCreate", self._instance, handle, execution, options.encode())
+            status = _call("DecoderCreate", self._instance, handle, execution, options.encode())
+        if status not in (0, _NO_SUCH_BACK_END):
+            raise MachineError(f"nvImageCodec cannot make a decoder (status {status}); run gdsio doctor")
+        self.exists = not status
         self._handle = int(handle[0])
 
     def decode(self, files: Spans, pictures: Pictures, stream: int) -> Mask:

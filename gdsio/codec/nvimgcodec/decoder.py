@@ -5,10 +5,11 @@ import numpy as np
 from gdsio.codec.nvimgcodec import c_api
 from gdsio.columns import Mask, Records, Spans
 from gdsio.cuda.stream import Stream
+from gdsio.errors import MachineError
 from gdsio.transform.pictures import Pictures, allocate
 
 MOST_IMAGES = 1024
-HARDWARE, _KERNELS = (c_api.HW_GPU_ONLY,), (c_api.GPU_ONLY, c_api.HYBRID_CPU_GPU)
+HARDWARE, KERNELS = (c_api.HW_GPU_ONLY,), (c_api.GPU_ONLY, c_api.HYBRID_CPU_GPU)
 _HARDWARE_THREADS = 4
 _NARROWEST = 8  # up to 4 pixels, its chroma upsampling is far from libjpeg-turbo's
 _OPTIONS = ":fancy_upsampling=1"
@@ -30,7 +31,7 @@ class Decoder:
     def __init__(self, device: int, cores: int, stages: tuple[tuple[int, ...], ...] | None = None) -> None:
         self._device, self._cores = device, cores
         self._stages: dict[tuple[int, ...], c_api.BatchDecoder | None] = dict.fromkeys(
-            stages or (HARDWARE, _KERNELS)
+            stages or (HARDWARE, KERNELS)
         )
 
     def decode(self, stream: Stream, files: Spans, headers: Records, wanted: Mask) -> tuple[Pictures, Mask]:
@@ -41,6 +42,8 @@ class Decoder:
         for kinds in self._stages:
             if left.any() and (decoder := self._stage(kinds)).exists:
                 left[left] = ~decoder.decode(files[left], pictures[left], stream.handle)
+        if all(decoder and not decoder.exists for decoder in self._stages.values()):
+            raise MachineError("nvImageCodec has no JPEG decoder for this GPU; run gdsio doctor")
         stream.synchronize()
         return pictures, wanted & ~left
 
