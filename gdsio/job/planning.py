@@ -46,6 +46,7 @@ class Planner:
 
     def fresh(self) -> Plan:
         dataset = self._settings.dataset
+        self._refuse_hiding_sources()
         with self._pool() as pool:
             catalog = list_sources(
                 self._sources,
@@ -56,6 +57,20 @@ class Planner:
             )
         self._protect_sources(catalog)
         return Plan.make(catalog, dataset)
+
+    def _refuse_hiding_sources(self) -> None:
+        """The listing passes over DEST, so the user's own files there would be dropped uncounted."""
+        destination = self._destination
+        held = set(os.listdir(destination.path)) if destination.path.is_dir() else set()
+        if not held - {destination.record.name} or destination.plan.exists():
+            return
+        dest = destination.path.resolve()
+        for source in filter(os.path.isdir, self._sources):
+            if dest.is_relative_to(os.path.realpath(source)):
+                raise UsageError(
+                    f"{destination.path} lies inside the source {source} and is not empty, so what it holds "
+                    "would be left out; choose a new or empty folder"
+                )
 
     def _protect_sources(self, catalog: Catalog) -> None:
         """Output could land on a source that lies in DEST, and `overwrite` could remove one."""

@@ -114,3 +114,12 @@ def test_a_destination_must_be_a_folder(photos, tmp_path):
     ]:
         with pytest.raises(error, match=cause):
             convert(photos, dest)
+
+
+@pytest.mark.parametrize("options", [{"to": "files"}, {}, {"overwrite": True}, {"dry_run": True}])
+def test_a_subfolder_with_the_users_pictures_is_no_destination(tmp_path, options):
+    source = make_photos(tmp_path / "in")
+    before = sorted(source.rglob("*"))
+    with pytest.raises(gdsio.UsageError, match=r"cat lies inside the source .* and is not empty"):
+        convert(source, source / "cat", **options)
+    assert sorted(source.rglob("*")) == before
