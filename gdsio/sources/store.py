@@ -1,11 +1,11 @@
 """Keeping a catalog on disk, as plain arrays and JSON."""
 
+import io
 import json
 import mmap
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from gdsio.columns import Array, Spans
 from gdsio.errors import MachineError, Reject, UsageError
 from gdsio.sources.catalog import Catalog, Container, Problem, Samples
 from gdsio.sources.kinds import cause_of
+from gdsio.storage.durable import sync, write_synced
 
 FORMAT_VERSION = 1
 
@@ -24,7 +25,9 @@ def save_catalog(catalog: Catalog, folder: str) -> None:
         "version": FORMAT_VERSION,
         "arrays": list(arrays),
         "inline_bytes": len(catalog.inline),
-        "containers": [list(vars(container).values()) for container in catalog.containers],
+        "containers": [
+            (each.kind, each.path, each.size, each.mtime_ns, each.compression) for each in catalog.containers
+        ],
         "fields": catalog.fields,
         "classes": catalog.classes,
         "rejects": [(reject.source, reject.member, reject.reason) for reject in catalog.rejects],
@@ -35,15 +38,10 @@ def save_catalog(catalog: Catalog, folder: str) -> None:
     try:
         os.makedirs(folder, exist_ok=True)
         for name, array in arrays.items():
-            with _synced(folder, f"{name}.npy") as file:
-                # `np.save` would report a full disk without its cause.
-                np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
-                file.write(np.ascontiguousarray(array).view(np.uint8).data)
-        with _synced(folder, "inline.bin") as file:
-            file.write(catalog.inline)
-        with _synced(folder, "catalog.json") as file:
-            file.write(json.dumps(record).encode())
-        _sync_folder(folder)
+            write_synced(Path(folder, f"{name}.npy"), _npy_pieces(array))
+        write_synced(Path(folder, "inline.bin"), [bytes(catalog.inline)])
+        write_synced(Path(folder, "catalog.json"), [json.dumps(record).encode()])
+        sync(Path(folder))
     except OSError as error:
         raise MachineError(f"cannot write the plan in {folder}: {error.strerror}") from error
 
@@ -80,6 +78,13 @@ def _arrays(samples: Samples) -> dict[str, Array]:
     return arrays if samples.keys.buffer is samples.names.buffer else {**arrays, "keys": samples.keys.buffer}
 
 
+def _npy_pieces(array: Array) -> list[Any]:
+    """`np.save` would report a full disk without its cause."""
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
+    return [header.getvalue(), np.ascontiguousarray(array).view(np.uint8).data]
+
+
 def _catalog(folder: str, record: dict[str, Any]) -> Catalog:
     arrays = {
         name: np.asarray(np.load(os.path.join(folder, f"{name}.npy"), mmap_mode="r"))
@@ -103,19 +108,3 @@ def _catalog(folder: str, record: dict[str, Any]) -> Catalog:
 def _map(path: str, size: int) -> bytes | mmap.mmap:
     with open(path, "rb") as file:
         return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) if size else b""
-
-
-@contextmanager
-def _synced(folder: str, name: str) -> Iterator[BinaryIO]:
-    with open(os.path.join(folder, name), "wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _sync_folder(folder: str) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

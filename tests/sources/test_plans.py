@@ -128,3 +128,13 @@ def test_closing_stops_an_unpack(tmp_path, packed, monkeypatch):
         assert not os.listdir(tmp_path / "scratch")
         with pytest.raises(MachineError, match="stopped"):
             running.result()
+
+
+def test_a_plan_is_saved_where_folders_cannot_be_synced(tmp_path, sources, monkeypatch):
+    def sync_files_only(descriptor):
+        if os.path.isdir(descriptor):
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(os, "fsync", sync_files_only)
+    save_catalog(catalog := listed(*sources), str(tmp_path / "plan"))
+    assert load_catalog(str(tmp_path / "plan")).containers == catalog.containers
