@@ -16,10 +16,13 @@ from gdsio.job.settings import Settings
 from gdsio.pipeline import Choice
 from gdsio.pipeline.tally import Tally, route_taken
 from gdsio.sinks.ledger import UnitResult
+from gdsio.sources import Catalog
 from gdsio.text import printable
 
 _log = logging.getLogger("gdsio")
 _REJECTS_LOGGED = 5
+_CLASSES_NAMED = 3
+_NOTED_PROBLEMS = ("repeated keys", "stale index", "split samples")  # a cut tar is a reject
 _STEADY_SHARES = (0.15, 0.85)  # leaves out warming up, and the queues emptying at the end
 _SHORTEST_STEADY_SECONDS = 0.5
 _WORTH_A_HINT_SECONDS, _WORTH_A_HINT_SHARE = 5, 0.9
@@ -140,7 +143,12 @@ class Account:
             stages=tally.stages,
             slowest_stage=slowest,
             fallback=choice.fallback,
-            notes=[*self.watcher.notes, *self._hints(slowest)],
+            notes=[
+                *self.watcher.notes,
+                *_problem_notes(catalog),
+                *_label_notes(catalog),
+                *self._hints(slowest),
+            ],
         )
 
     def _hints(self, slowest: str | None) -> list[str]:
@@ -156,3 +164,20 @@ class Account:
         if covered and codec_bound and settings.encoding.format == "jpeg":
             hints.append("the codec limited this job, and --codec resident would be much faster for it")
         return hints
+
+
+def _problem_notes(catalog: Catalog) -> list[str]:
+    notes = []
+    for kind in _NOTED_PROBLEMS:
+        if found := [problem for problem in catalog.problems if problem.kind == kind]:
+            more = " (gdsio inspect lists more)" if len(found) > 1 else ""
+            notes.append(f"{kind}: {found[0].source}: {found[0].detail}{more}")
+    return notes
+
+
+def _label_notes(catalog: Catalog) -> list[str]:
+    """Naming a few classes shows when folders such as `train` and `val` were taken for labels."""
+    if not (count := len(catalog.classes)):
+        return []
+    names = ", ".join(catalog.classes[:_CLASSES_NAMED]) + (", ..." if count > _CLASSES_NAMED else "")
+    return [f"labels: {count:,} {'class' if count == 1 else 'classes'} ({names})"]
