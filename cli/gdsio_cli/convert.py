@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import gdsio
-from gdsio_cli.terminal import BAD_INPUTS, counted, duration, reporting
+from gdsio_cli.terminal import BAD_INPUTS, counted, duration, ignored, rate, reporting
 
 
 def value(metavar: str, meaning: str, default: str | None = None) -> Any:
@@ -21,9 +21,7 @@ Text = str | None
 def convert(
     sources: Annotated[
         list[str],
-        typer.Argument(
-            metavar="SOURCE...", help="Folders, images, tars, globs, brace patterns or list files."
-        ),
+        typer.Argument(metavar="SOURCE", help="Folders, images, tars, globs, brace patterns or list files."),
     ],
     dest: Annotated[str, typer.Option("-o", "--output", metavar="DEST", help="The folder to write to.")],
     to: Annotated[
@@ -119,14 +117,15 @@ def _summary(report: gdsio.Report) -> list[str]:
         if report.dry_run or not report.finished
         else f", listed in {os.path.join(report.dest, 'rejects.jsonl')}"
     )
-    speed = f"{report.images_per_second:,.0f} images/s"
+    overall = report.converted / max(report.seconds, 0.001)  # the report's own rate may be rounded to 0
+    speed = f"{rate(overall)} images/s"
     if report.steady_images_per_second > 1.1 * report.images_per_second:
-        speed += f", {report.steady_images_per_second:,.0f} once started"
+        speed += f", {rate(report.steady_images_per_second)} once started"
     rows = {
         "output": where + ("" if report.finished or report.dry_run else " (other parts are not done yet)"),
         "already done": report.already_done and f"{report.already_done:,}",
         "rejected": report.rejected and f"{report.rejected:,}{rejects}",
-        "ignored": report.ignored and f"{report.ignored:,} with no image",
+        "ignored": ignored(report.ignored),
     }
     if report.converted or report.dry_run:
         rows["device"] = report.device + ("" if report.codec == "cpu" else f" with {report.codec}")

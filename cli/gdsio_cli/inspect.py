@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import gdsio
-from gdsio_cli.terminal import BAD_INPUTS, counted, reporting
+from gdsio_cli.terminal import BAD_INPUTS, counted, ignored, reporting
 
 _MOST_SHOWN = 10
 
@@ -100,7 +100,7 @@ def _contents(found: "gdsio.Inspection", image_bytes: dict[str, int]) -> dict[st
         "classes": _classes(found.classes),
         "unlabelled": counted(unlabelled, "sample") if found.classes and unlabelled else "",
         "image files": _range({name: _size(size) for name, size in image_bytes.items()}),
-        "ignored": f"{found.ignored:,} with no image" if found.ignored else "",
+        "ignored": ignored(found.ignored),
     }
 
 

@@ -1,92 +1,50 @@
-"""The `gdsio` program: its commands, its exit statuses and its signals."""
+"""The `gdsio` program's entry and signals. Slow imports wait until Ctrl-C is handled."""
 
-import functools
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-import gdsio
-from gdsio_cli.convert import convert
-from gdsio_cli.doctor import doctor
-from gdsio_cli.inspect import inspect
-from gdsio_cli.terminal import FAILED, WRONG_USAGE, say
-
-_NVIDIA_FLAGS = ("-f", "-D", "-x", "-I", "-d", "-w", "-s", "-i", "-T")
 _GRACE_SECONDS = 1.5
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
+
+def _on_signals(handler: Callable[[int, object], None]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"gdsio {gdsio.__version__}")
-        raise typer.Exit
+def _announce(number: int) -> None:
+    os.write(2, f"\ngdsio: stopped by {signal.Signals(number).name}\n".encode())
 
 
-@app.callback()
-def _main(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Convert and check image datasets on the GPU, over GPUDirect Storage where it works.
-
-    \b
-    Examples:
-      gdsio convert photos -o shards --resize 256
-      gdsio inspect shards
-      gdsio doctor /data
-    """
-
-
-def _with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(command)
-    def guarded(*arguments: Any, **options: Any) -> None:
-        try:
-            command(*arguments, **options)
-        except gdsio.GdsioError as error:
-            say(f"error: {error}")
-            raise typer.Exit(WRONG_USAGE if isinstance(error, gdsio.UsageError) else FAILED) from None
-        except MemoryError:
-            say("error: out of memory; try fewer --workers")
-            raise typer.Exit(FAILED) from None
-
-    return guarded
-
-
-for _command in (convert, inspect, doctor):
-    app.command()(_with_plain_errors(_command))
+def _leave(number: int, _frame: object) -> None:
+    """There is nothing to unwind yet, and an import could turn an exception into a traceback."""
+    _announce(number)
+    os._exit(128 + number)
 
 
 def _stop(number: int, _frame: object) -> None:
     """Unwind, but leave by force if that takes long: a job is safe to kill at any moment."""
-    for other in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(other, lambda *_: os._exit(128 + number))
+    _on_signals(lambda *_: os._exit(128 + number))
     deadline = threading.Timer(_GRACE_SECONDS, os._exit, [128 + number])
     deadline.daemon = True
     deadline.start()
-    os.write(2, f"\ngdsio: stopped by {signal.Signals(number).name}\n".encode())
+    _announce(number)
     raise SystemExit(128 + number)
 
 
 def run() -> None:
-    if sys.argv[1:2] and sys.argv[1][:2] in _NVIDIA_FLAGS:
-        say(
-            f"error: {sys.argv[1][:2]} is a flag of NVIDIA's storage benchmark, which is also called gdsio; "
-            "it comes with gds-tools, as /usr/local/cuda/gds/tools/gdsio. For this program see gdsio --help"
-        )
-        sys.exit(WRONG_USAGE)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _stop)
-    app(prog_name="gdsio")
+    _on_signals(_leave)
+    from gdsio_cli.commands import dispatch
+
+    _on_signals(_stop)
+    dispatch()
+
+
+def __getattr__(name: str) -> Any:
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from gdsio_cli.commands import app
+
+    return app

@@ -27,6 +27,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
+def rate(per_second: float) -> str:
+    return f"{per_second:,.0f}" if per_second >= 10 else f"{per_second:.2g}"
+
+
+def ignored(count: int) -> str:
+    return f"{count:,} hidden, or with no image extension" if count else ""
+
+
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
@@ -45,8 +53,8 @@ class _Pace:
         since, done_then = self._marks[-1]
         text = f"{done:,} of {total:,}"
         if done > done_then and now > since:
-            rate = (done - done_then) / (now - since)
-            text += f", {rate:,.0f} images/s, {duration((total - done) / rate)} left"
+            speed = (done - done_then) / (now - since)
+            text += f", {rate(speed)} images/s, {duration((total - done) / speed)} left"
         return text
 
 

@@ -1,7 +1,9 @@
+import dataclasses
 import json
 import os
 import pty
 import subprocess
+import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -146,3 +148,32 @@ def test_help_has_examples_and_every_option():
 def test_flags_of_nvidias_benchmark_point_to_it(flags):
     result = run_command(*flags.split())
     assert result.returncode == 2 and result.stderr.count("\n") == 1 and "gds-tools" in result.stderr
+
+
+def test_the_summary_of_a_slow_job_with_a_hidden_picture(photos, monkeypatch):
+    write_files(photos, {".b.jpg": encoded(photo(60, 40))})
+    report = gdsio.convert("in", "out", device="cpu", workers=1)
+    slow = dataclasses.replace(report, seconds=25, images_per_second=0.0, steady_images_per_second=0.0)
+    monkeypatch.setattr(gdsio, "convert", lambda **_: slow)
+    shown = convert().stderr
+    assert "(0.04 images/s)" in shown and "1 hidden, or with no image extension" in shown
+
+
+def test_advice_names_the_flag(photos):
+    convert("--device=cpu")
+    assert convert("--device=cpu", "--quality=5").stderr.endswith("or use --overwrite\n")
+    (photos / HOSTILE).unlink()
+    assert "Use --overwrite to convert" in convert("--device=cpu").stderr
+
+
+@pytest.mark.parametrize("module", ["typer", "numpy"])
+def test_ctrl_c_during_start_up_prints_no_traceback(photos, module):
+    script = (
+        "import signal, sys\n"
+        f"sys.addaudithook(lambda e, a: e == 'import' and a[0] == {module!r} and signal.raise_signal(2))\n"
+        "from gdsio_cli.main import run\n"
+        "run()"
+    )
+    arguments = [sys.executable, "-c", script, "convert", "in", "-o", "out", "--device=cpu"]
+    result = subprocess.run(arguments, capture_output=True, text=True, env=environment(), check=False)
+    assert (result.returncode, result.stderr.strip()) == (130, "gdsio: stopped by SIGINT")
