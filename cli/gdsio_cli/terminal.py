@@ -32,7 +32,7 @@ def rate(per_second: float) -> str:
 
 
 def ignored(count: int) -> str:
-    return f"{count:,} hidden, or with no image extension" if count else ""
+    return f"{count:,} hidden, or not named as an image" if count else ""
 
 
 class _Messages(logging.Handler):

@@ -156,7 +156,7 @@ def test_the_summary_of_a_slow_job_with_a_hidden_picture(photos, monkeypatch):
     slow = dataclasses.replace(report, seconds=25, images_per_second=0.0, steady_images_per_second=0.0)
     monkeypatch.setattr(gdsio, "convert", lambda **_: slow)
     shown = convert().stderr
-    assert "(0.04 images/s)" in shown and "1 hidden, or with no image extension" in shown
+    assert "(0.04 images/s)" in shown and "1 hidden, or not named as an image" in shown
 
 
 def test_advice_names_the_flag(photos):
