@@ -10,19 +10,16 @@ from tests import forge
 from tests.pictures import encoded, photo, pillow_rgb
 
 PHOTO = photo(75, 50)
-each_mode = pytest.mark.parametrize("mode", ["RGB", "RGBX"])
 
 
-@each_mode
 @pytest.mark.parametrize(("quality", "subsampling"), [(90, "4:2:0"), (30, "4:2:2"), (100, "4:4:4")])
-def test_jpeg_is_pillows_byte_for_byte(mode, quality, subsampling):
-    data = encode(PHOTO.convert(mode), Encoding(quality=quality, subsampling=subsampling))
+def test_jpeg_is_pillows_byte_for_byte(quality, subsampling):
+    data = encode(PHOTO.copy(), Encoding(quality=quality, subsampling=subsampling))
     assert data == encoded(PHOTO, quality=quality, subsampling=subsampling)
 
 
-@each_mode
-def test_png_is_lossless_and_webp_has_the_quality_asked_for(mode):
-    image = PHOTO.convert(mode)
+def test_png_is_lossless_and_webp_has_the_quality_asked_for():
+    image = PHOTO.copy()
     assert np.array_equal(pillow_rgb(encode(image, Encoding(format="png"))), PHOTO)
     assert encode(image, Encoding(format="webp", quality=40)) == encoded(PHOTO, "WEBP", quality=40)
 

@@ -25,7 +25,7 @@ def check_case(case):
         assert "\n" not in str(reject.value)
         return
     image = decode(case.data, Pixels())
-    assert image.mode in ("RGB", "RGBX")
+    assert image.mode == "RGB"
     assert not image.info
     np.testing.assert_allclose(rgb(image).astype(int), case.picture, atol=case.tolerance, err_msg=case.name)
     header = describe(case.data)

@@ -159,6 +159,7 @@ cuda = types.SimpleNamespace(
     UnownedMemory=UnownedMemory,
     PinnedMemory=int,
     PinnedMemoryPointer=lambda size, offset: mmap.mmap(-1, size, mmap.MAP_PRIVATE),
+    driver=types.SimpleNamespace(ctxGetCurrent=lambda: 0),
     nvrtc=types.SimpleNamespace(getVersion=lambda: (13, 0)),
     runtime=types.SimpleNamespace(
         getDevice=lambda: 0,

@@ -14,7 +14,7 @@ def to_eight_bits(grey: Image.Image, white: int = 65535) -> Image.Image:
 
 
 def to_rgb(image: Image.Image, profile: object, background: tuple[int, int, int]) -> Image.Image:
-    """Mode RGB or RGBX. The profile comes before the blend, since the background is sRGB already."""
+    """Mode RGB. The profile comes before the blend, since the background is sRGB already."""
     if image.mode in ("F", "I"):
         kind = "floating-point" if image.mode == "F" else "signed or 32-bit"
         raise BadImage(f"{kind} samples, which have no fixed range to scale to 8 bits")
@@ -22,7 +22,7 @@ def to_rgb(image: Image.Image, profile: object, background: tuple[int, int, int]
         image = to_eight_bits(image)
     colours, alpha = _split_alpha(image)
     colours = in_srgb(colours, profile)
-    if colours.mode not in ("RGB", "RGBX"):
+    if colours.mode != "RGB":
         colours = colours.convert("RGB")
     if alpha is None:
         return colours

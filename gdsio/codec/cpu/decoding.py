@@ -44,7 +44,7 @@ class Description:
 
 
 def decode(data: Encoded, pixels: Pixels) -> Image.Image:
-    """The upright picture of a file at full size, in mode RGB or RGBX, with no metadata."""
+    """The upright picture of a file at full size, in mode RGB, with no metadata."""
     content = bytes(data)
     format = format_of(content)
     if in_worker():  # Pillow refuses at twice this, and still guards what its plug-ins allocate on opening

@@ -10,12 +10,12 @@ from gdsio.options import MAX_SIDE, Encoding
 
 
 def encode(image: Image.Image, encoding: Encoding) -> bytes:
-    """An RGB or RGBX picture as a file with no metadata. BadImage if the format cannot hold its size."""
+    """An RGB picture as a file with no metadata. BadImage if the format cannot hold its size."""
     if max(image.size) > (most := MAX_SIDE[encoding.format]):
         size = f"{image.width}x{image.height} pixels"
         raise BadImage(f"too large for {encoding.format}: {size}, and a side may be {most} at most")
-    if image.info or (image.mode != "RGB" and encoding.format != "jpeg"):
-        image = image.convert("RGB")
+    if image.info:
+        image = image.copy()
         image.info = {}  # Pillow would copy a comment or a profile from it
     file = io.BytesIO()
     image.save(file, encoding.format, **_save_options(encoding))

@@ -12,11 +12,11 @@ from PIL import Image
 from gdsio.codec.cpu import metadata
 from gdsio.codec.cpu.jpeg_leftovers import without_leftover, without_padding
 from gdsio.codec.cpu.jpeg_markers import APP0, SOS, Frame, Header, Scan, Segment, read_header, read_scans
-from gdsio.codec.cpu.pillow import load_whole, open_as
+from gdsio.codec.cpu.pillow import load_whole, open_as, view_as_rgb
 from gdsio.codec.cpu.verdicts import BadImage, damaged, truncated
 
 # By the count of components: simplejpeg's colour space, and Pillow's mode and raw mode for it.
-_LAYOUTS = {1: ("GRAY", "L", "L"), 3: ("RGBX", "RGBX", "RGBX"), 4: ("CMYK", "CMYK", "CMYK;I")}
+_LAYOUTS = {1: ("GRAY", "L", "L"), 3: ("RGBX", "RGB", "RGBX"), 4: ("CMYK", "CMYK", "CMYK;I")}
 _LEFTOVER = re.compile(r"(\d+) extraneous bytes before marker 0x([0-9a-f]{2})")
 _RAN_OUT = re.compile(r"premature end|found marker 0xe. instead of RST")
 _NEEDS_PILLOW = re.compile(r"subsampling level|Unsupported color conversion")
@@ -55,6 +55,8 @@ class JpegFile:
     def _decode_strictly(self, stream: "_Stream") -> Image.Image:
         colour_space, mode, raw_mode = _LAYOUTS[self._header.frame.components]
         samples = simplejpeg.decode_jpeg(stream.encoded(), colour_space, strict=True)
+        if mode == "RGB":
+            return view_as_rgb(samples)
         return Image.frombuffer(mode, self.size, samples, "raw", raw_mode, 0, 1)
 
     def _decode_with_pillow(self, stream: "_Stream") -> Image.Image:

@@ -9,6 +9,7 @@ from PIL import Image, ImageFile
 from gdsio.codec.cpu import metadata
 from gdsio.codec.cpu.colour import to_eight_bits
 from gdsio.codec.cpu.verdicts import BadImage, truncated
+from gdsio.columns import Bytes
 
 _PLUGINS = {"JPEG 2000": "Jpeg2K", "PNM": "Ppm", "WebP": "WebP"}
 
@@ -36,6 +37,14 @@ def load_whole(image: ImageFile.ImageFile) -> Image.Image:
         _load_tiles(image)
     image.load()
     return image._new(image.im)
+
+
+def view_as_rgb(rgbx: Bytes) -> Image.Image:
+    """These pixels with no copy. `frombuffer` would give mode RGBX, whose resizing works on four channels."""
+    size = rgbx.shape[1::-1]
+    image = Image.Image()._new(Image.core.map_buffer(rgbx, size, "raw", 0, ("RGB", 0, 1)))
+    image.readonly = 1
+    return image
 
 
 class PillowFile:
