@@ -42,7 +42,8 @@ def load_whole(image: ImageFile.ImageFile) -> Image.Image:
 def view_as_rgb(rgbx: Bytes) -> Image.Image:
     """These pixels with no copy. `frombuffer` would give mode RGBX, whose resizing works on four channels."""
     size = rgbx.shape[1::-1]
-    image = Image.Image()._new(Image.core.map_buffer(rgbx, size, "raw", 0, ("RGB", 0, 1)))
+    mapped = Image.core.map_buffer(rgbx, size, "raw", 0, ("RGB", 0, 1))  # type: ignore[attr-defined]
+    image = Image.Image()._new(mapped)
     image.readonly = 1
     return image
 
