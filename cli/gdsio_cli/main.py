@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ _GRACE_SECONDS = 1.5
 
 
 def _on_signals(handler: Callable[[int, object], None]) -> None:
+    _start_watchdog()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handler)
 
@@ -24,12 +26,26 @@ def _leave(number: int, _frame: object) -> None:
     os._exit(128 + number)
 
 
+def _start_watchdog() -> None:
+    """Leave by force soon after a signal, even if the main thread is blocked and never runs its handler."""
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+
+    def watch() -> None:
+        while (number := os.read(signals, 1)[0]) not in (signal.SIGINT, signal.SIGTERM):
+            pass
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)  # wakes it, to unwind
+        time.sleep(_GRACE_SECONDS)
+        os._exit(128 + number)
+
+    signal.signal(signal.SIGURG, lambda *_: None)
+    threading.Thread(target=watch, name="gdsio-watchdog", daemon=True).start()
+
+
 def _stop(number: int, _frame: object) -> None:
     """Unwind, but leave by force if that takes long: a job is safe to kill at any moment."""
     _on_signals(lambda *_: os._exit(128 + number))
-    deadline = threading.Timer(_GRACE_SECONDS, os._exit, [128 + number])
-    deadline.daemon = True
-    deadline.start()
     _announce(number)
     raise SystemExit(128 + number)
 
