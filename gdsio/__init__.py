@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gdsio.loading.decoder import Decoder
     from gdsio.loading.reader import Reader
 
-__version__ = "0.1.0"
+__version__ = "0.1.1"
 __all__ = [
     "BadInputError",
     "Batch",

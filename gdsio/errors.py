@@ -1,5 +1,6 @@
 """What gdsio raises on purpose, and the record of an input it turned down."""
 
+import json
 from dataclasses import dataclass
 
 
@@ -42,3 +43,8 @@ class Reject:
     def to_dict(self) -> dict[str, str]:
         member = {} if self.member is None else {"member": self.member}
         return {"source": self.source, **member, "reason": self.reason}
+
+
+def reject_line(reject: Reject) -> bytes:
+    """As rejects.jsonl holds it."""
+    return json.dumps(reject.to_dict()).encode() + b"\n"

@@ -1,31 +1,63 @@
 """Users' text: reading it as their programs saved it, and showing it safely."""
 
 import codecs
+import io
+from collections.abc import Iterator
 
-from gdsio.errors import UsageError
+from gdsio.errors import MachineError, UsageError
+
+_MAX_CHARACTERS = 1 << 20  # in a line, or in a file that is read whole
 
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.
 _MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _SAMPLE_BYTES = 4096
+_BYTES_AT_ONCE = 1 << 16
 
 
 def read_text(path: str) -> str:
-    """A UTF-8, UTF-16 or UTF-32 file, with no byte-order mark and with "\\n" ending its lines."""
+    """The whole of a short file, such as a config."""
+    lines, size = [], 0
+    for line in read_lines(path):
+        if (size := size + len(line)) > _MAX_CHARACTERS:
+            raise UsageError(
+                f"{path}: is over the limit of {_MAX_CHARACTERS} characters; is it the right file?"
+            )
+        lines.append(line)
+    return "".join(lines)
+
+
+def read_lines(path: str) -> Iterator[str]:
+    """The lines of a UTF-8, UTF-16 or UTF-32 file, with no byte-order mark and with "\\n" ending them."""
+    count, rest = 0, ""
     try:
-        with open(path, "rb") as file:
-            text = _decode(file.read(), path)
+        for text in _decoded(path):
+            *lines, rest = (rest + text).split("\n")
+            if "\0" in text:
+                raise UsageError(f"{path}: is not a text file: it holds NUL bytes")
+            if len(lines[0] if lines else rest) > _MAX_CHARACTERS:
+                raise UsageError(
+                    f"{path}: line {count + 1} is over the limit of {_MAX_CHARACTERS} characters"
+                )
+            count += len(lines)
+            # Files that were joined end to end have a mark at each seam.
+            yield from [line.lstrip("\ufeff") + "\n" for line in lines]
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
         raise UsageError(f"{path}: {error.strerror}") from error
-    if "\0" in text:
-        raise UsageError(f"{path}: is not a text file: it holds NUL bytes")
-    # Files that were joined end to end have a mark at each seam, and DOS tools end theirs with Ctrl-Z.
-    text = text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-    return text.replace("\n\ufeff", "\n")
+    except OSError as error:
+        raise MachineError(f"cannot read {path}: {error.strerror or error}") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(
+            f"{path}: line {count + 1} is not {error.encoding.upper()} "
+            f"(byte 0x{error.object[error.start]:02x}), and its encoding cannot be told; "
+            'save the file as UTF-8 (in Excel, "CSV UTF-8")'
+        ) from error
+    if rest := rest.lstrip("\ufeff").removesuffix("\x1a"):  # DOS tools end a file with Ctrl-Z
+        yield rest
 
 
 def looks_like_text(head: bytes) -> bool:
@@ -58,13 +90,16 @@ def _encoding_of(data: bytes) -> str:
     return "utf-8"
 
 
-def _decode(data: bytes, path: str) -> str:
-    encoding = _encoding_of(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise UsageError(
-            f"{path}: line {line} is not {encoding.upper()} (byte 0x{data[error.start]:02x}), and its "
-            'encoding cannot be told; save the file as UTF-8 (in Excel, "CSV UTF-8")'
-        ) from error
+def _decoded(path: str) -> Iterator[str]:
+    with open(path, "rb") as file:
+        data = file.read(_BYTES_AT_ONCE)
+        decoder = codecs.getincrementaldecoder(_encoding_of(data))()
+        newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        try:
+            while data:
+                yield newlines.decode(decoder.decode(data))
+                data = file.read(_BYTES_AT_ONCE)
+            yield newlines.decode(decoder.decode(b"", final=True), final=True)
+        except UnicodeDecodeError as error:  # the text before the bad byte tells which line it is in
+            yield newlines.decode(error.object[: error.start].decode(error.encoding), final=True)
+            raise

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -60,6 +61,13 @@ def _warn_of_fallback(choice: Choice) -> None:
         _log.warning("running on the CPU: %s", choice.fallback)
 
 
+def _temporary_folder() -> Path | None:
+    try:
+        return Path(tempfile.gettempdir())
+    except FileNotFoundError:  # a read-only container
+        return None
+
+
 class _Run:
     def __init__(
         self,
@@ -100,20 +108,21 @@ class _Run:
         watcher.log(plan.catalog.rejects if is_new and self._part.number == 0 else ())
         return Account(self._settings, self._part, plan, self._choice, watcher, done, dict(done))
 
-    def _changes(self, stored: Plan | None) -> str | None:
-        return self._planner.changes(stored) if stored and not self._running.part else None
+    def _changes(self, stored: Plan | None, scratch: Path | None) -> str | None:
+        return self._planner.changes(stored, scratch) if stored and not self._running.part else None
 
     def rehearse(self) -> Account:
         """Find out what `perform` would do, and refuse what it would refuse."""
+        scratch = _temporary_folder()
         with disk_errors(self._destination.path):
             stored = self._planner.stored()
-            plan = stored or self._planner.fresh()
+            plan = stored or self._planner.fresh(scratch)
             self._planner.refuse_foreign(plan)
             units = self._units(plan)
             account = self._account(plan, self._destination.done(units) if stored else {}, not stored)
             account.finished = len(account.before) == len(units) and self._destination.is_finished()
         account.choice = self._choose(plan.tars)
-        if changes := self._changes(stored):
+        if changes := self._changes(stored, scratch):
             account.watcher.notes[f"the sources have changed since they were listed: {changes}"] = None
         return account
 
@@ -122,9 +131,9 @@ class _Run:
         with destination.attend(alone=not self._running.part) as presence:
             stored = self._planner.stored()
             plan = stored or self._planner.start(presence)
-            changes = self._changes(stored)
+            changes = self._changes(stored, presence.folder)
             if plan.catalog.rejects and self._running.on_error == "stop":
-                raise BadInputError(str(plan.catalog.rejects[0]))
+                raise BadInputError(str(plan.catalog.rejects.first))
             account = self._account(plan, destination.recover(self._units(plan), presence.folder), not stored)
             if missing := [unit for unit in self._units(plan) if unit not in account.before]:
                 if changes:

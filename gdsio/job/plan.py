@@ -79,7 +79,8 @@ def _natural_starts(catalog: Catalog) -> Ints:
     """A unit per tar, and one per LOOSE_SAMPLES loose files in a row."""
     is_tar = np.array([container.kind == "tar" for container in catalog.containers])
     run_of = np.where(is_tar, np.arange(len(is_tar)), -1).astype(np.int32)
-    runs = run_of[catalog.samples.members["container"][catalog.samples.pictures]]
+    windows = catalog.samples.windows()
+    runs = np.concatenate([run_of[samples.members["container"][samples.pictures]] for samples in windows])
     edges = [0, *(np.flatnonzero(runs[1:] != runs[:-1]) + 1).tolist(), len(runs)]
     steps = (
         range(start, stop, LOOSE_SAMPLES if runs[start] < 0 else len(runs)) for start, stop in pairwise(edges)

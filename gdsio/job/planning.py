@@ -6,9 +6,8 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from gdsio.errors import UsageError
 from gdsio.job.plan import Plan
@@ -17,7 +16,7 @@ from gdsio.parallel import ProcessPool, usable_cores
 from gdsio.pipeline.entries import output_names
 from gdsio.sinks.destination import Destination, is_reserved
 from gdsio.sinks.presence import POLL_SECONDS, Presence
-from gdsio.sources import Catalog, changes_since, list_sources
+from gdsio.sources import Catalog, Samples, changes_since, list_sources
 from gdsio.storage.durable import publish
 
 _log = logging.getLogger("gdsio")
@@ -44,7 +43,7 @@ class Planner:
             )
         return Plan.load(self._destination.plan)
 
-    def fresh(self) -> Plan:
+    def fresh(self, scratch: Path | None) -> Plan:
         dataset = self._settings.dataset
         self._refuse_hiding_sources()
         with self._pool() as pool:
@@ -54,6 +53,7 @@ class Planner:
                 naming="paths" if dataset.to == "files" else "keys",
                 exclude=str(self._destination.path),
                 pool=pool,
+                scratch=scratch,
             )
         self._protect_sources(catalog)
         return Plan.make(catalog, dataset)
@@ -98,7 +98,7 @@ class Planner:
             if plan := self.stored():
                 return plan
             self._destination.resume_discarding()
-            plan = self.fresh()  # first, so that a mistyped source costs no earlier output
+            plan = self.fresh(presence.folder)  # first, so that a mistyped source costs no earlier output
             if self._settings.running.overwrite:
                 self._destination.discard()
             self.refuse_foreign(plan)
@@ -128,23 +128,22 @@ class Planner:
                 (lease / presence.folder.name).unlink()
                 lease.rmdir()
 
-    def changes(self, plan: Plan) -> str | None:
+    def changes(self, plan: Plan, scratch: Path | None) -> str | None:
         """How the sources now differ from those that were planned, if they do."""
         labels, dest = self._settings.dataset.labels, str(self._destination.path)
         with self._pool() as pool:
-            found = changes_since(plan.catalog, self._sources, labels=labels, exclude=dest, pool=pool)
-        kinds = {"added": found.added, "removed": found.removed, "changed": found.changed}
-        return (
-            "; ".join(f"{len(paths)} {kind} ({_some(paths)})" for kind, paths in kinds.items() if paths)
-            or None
-        )
+            found = changes_since(
+                plan.catalog, self._sources, labels=labels, exclude=dest, pool=pool, scratch=scratch
+            )
+        told = (f"{each.count} {kind} ({_some(each.examples, each.count)})" for kind, each in found.items())
+        return "; ".join(told) or None
 
     def _pool(self) -> ProcessPool:
         return ProcessPool(self._settings.hardware.workers or usable_cores())
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (", ..." if len(names) > _NAMED else "")
+def _some(names: Sequence[str], count: int) -> str:
+    return ", ".join(names[:_NAMED]) + (", ..." if count > _NAMED else "")
 
 
 def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
@@ -163,7 +162,7 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     if before != after and list(map(os.path.realpath, before)) != list(map(os.path.realpath, after)):
         gone, new = sorted(set(before) - set(after)), sorted(set(after) - set(before))
         named = [
-            f"its sources {verb} {_some(paths)}"
+            f"its sources {verb} {_some(paths, len(paths))}"
             for verb, paths in (("include", gone), ("lack", new))
             if paths
         ]
@@ -185,19 +184,20 @@ def _has_reserved_name(catalog: Catalog, dest: str) -> bool:
 
 def _lies_inside(catalog: Catalog, dest: str) -> bool:
     inside = os.path.join(dest, "")
-    samples = catalog.samples
     for index, container in enumerate(catalog.containers):
         path = os.path.join(os.path.realpath(container.path), "")
-        is_inside = path.startswith(inside)
-        if container.kind == "folder" and inside.startswith(path) and not is_inside:
-            prefix = np.frombuffer(os.fsencode(inside[len(path) :]), np.uint8)
-            names = samples.names[
-                (samples.members["container"] == index) & (samples.names.sizes > len(prefix))
-            ]
-            starts = names.offsets
-            for place, byte in enumerate(prefix):
-                starts = starts[names.buffer[starts + place] == byte]
-            is_inside = len(starts) > 0
-        if is_inside:
+        if path.startswith(inside):
             return True
+        if container.kind == "folder" and inside.startswith(path):
+            prefix = os.fsencode(inside[len(path) :])
+            if any(_any_starts_with(samples, index, prefix) for samples in catalog.samples.windows()):
+                return True
     return False
+
+
+def _any_starts_with(samples: Samples, container: int, prefix: bytes) -> bool:
+    names = samples.names[(samples.members["container"] == container) & (samples.names.sizes > len(prefix))]
+    starts = names.offsets
+    for place, byte in enumerate(prefix):
+        starts = starts[names.buffer[starts + place] == byte]
+    return len(starts) > 0

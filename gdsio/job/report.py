@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +92,7 @@ class Watcher:
         )
 
     def log(self, rejects: Iterable[Reject]) -> None:
-        for reject in rejects:
+        for reject in islice(rejects, _REJECTS_LOGGED + 1):
             self._logged += 1
             if self._logged <= _REJECTS_LOGGED:
                 _log.warning("rejected %s", printable(str(reject)))

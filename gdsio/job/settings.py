@@ -78,8 +78,10 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
             group.pick(options)
         for name in DISPLAY_OPTIONS:
             check(name, switch, options.get(name, False))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path}: is not valid TOML: {error}") from error
+    except RecursionError as error:
+        raise UsageError(f"{path}: its values are nested too deeply") from error
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
+    except ValueError as error:  # also a number with thousands of digits
+        raise UsageError(f"{path}: is not valid TOML: {error}") from error
     return options

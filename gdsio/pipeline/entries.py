@@ -14,7 +14,6 @@ from gdsio.pipeline.requests import sidecar_rows
 from gdsio.sinks.entries import Entries
 from gdsio.sources import NO_LABEL, RENAMED_PREFIX, Catalog, Samples
 
-_NAMES_AT_ONCE = 1 << 14
 _PATH_ENCODING = sys.getfilesystemencoding()
 
 
@@ -25,9 +24,8 @@ def _field_names(catalog: Catalog, encoding: Encoding) -> list[bytes]:
 
 def output_names(catalog: Catalog, encoding: Encoding) -> Iterator[bytes]:
     """The name of every file that a job would write as loose files."""
-    fields, count = _field_names(catalog, encoding), len(catalog.samples)
-    for start in range(0, count, _NAMES_AT_ONCE):
-        samples = catalog.samples.take(np.arange(start, min(start + _NAMES_AT_ONCE, count)))
+    fields = _field_names(catalog, encoding)
+    for samples in catalog.samples.windows():
         keys, (rows, owners) = samples.keys.tolist(), sidecar_rows(samples)
         yield from (key + b"." + encoding.extension.encode() for key in keys)
         yield from (

@@ -23,7 +23,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from gdsio.errors import Reject, UnavailableError, UsageError
+from gdsio.errors import Reject, UnavailableError, UsageError, reject_line
 from gdsio.sinks import indexes, journal, shards
 from gdsio.sinks.ledger import REJECTS, Ledger, UnitResult
 from gdsio.sinks.presence import Presence
@@ -34,10 +34,6 @@ CLASSES = "classes.txt"
 
 _log = logging.getLogger("gdsio")
 _SHARD = re.compile(r"shard-[0-9]{6,}(\.\w+)")
-
-
-def reject_lines(rejects: Iterable[Reject]) -> bytes:
-    return "".join(json.dumps(reject.to_dict()) + "\n" for reject in rejects).encode()
 
 
 def is_reserved(name: str) -> bool:
@@ -177,7 +173,9 @@ class Destination:
         """Write the files that speak for the whole job. `rejects` are those that belong to no unit."""
         ordered = sorted(results.items())
         of_units = (self.ledger.reject_lines(unit) for unit, result in ordered if result.rejected)
-        summaries: dict[str, Iterable[bytes]] = {REJECTS: itertools.chain([reject_lines(rejects)], *of_units)}
+        summaries: dict[str, Iterable[bytes]] = {
+            REJECTS: itertools.chain(map(reject_line, rejects), *of_units)
+        }
         if names := "".join(name + "\n" for name in classes):
             summaries[CLASSES] = [os.fsencode(names)]
         if to == "shards":

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gdsio.columns import Spans
-from gdsio.errors import Reject
-from gdsio.sinks.destination import Destination, reject_lines
+from gdsio.errors import Reject, reject_line
+from gdsio.sinks.destination import Destination
 from gdsio.sinks.entries import Entries
 from gdsio.sinks.files import FileWriter
 from gdsio.sinks.ledger import REJECTS, UnitResult
@@ -36,7 +36,7 @@ class UnitWriter:
             self.output.add(entries)
         if rejects:
             with (self._stage / REJECTS).open("ab") as lines:
-                lines.write(reject_lines(rejects))
+                lines.writelines(map(reject_line, rejects))
             self._rejected += len(rejects)
 
     def commit(self, unit: int) -> UnitResult:

@@ -1,7 +1,7 @@
 """What there is to read: folders, tars and lists, as one catalog of samples."""
 
 from gdsio.sources.catalog import INLINE, MEMBER, NO_LABEL, Catalog, Container, Problem, Samples
-from gdsio.sources.changes import Changes, changes_since
+from gdsio.sources.changes import changes_since
 from gdsio.sources.keys import RENAMED_PREFIX, safe_fields, safe_name
 from gdsio.sources.labels import parse_label
 from gdsio.sources.listing import list_sources
@@ -14,7 +14,6 @@ __all__ = [
     "NO_LABEL",
     "RENAMED_PREFIX",
     "Catalog",
-    "Changes",
     "Container",
     "Problem",
     "Samples",

@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import numpy as np
 
 from gdsio.columns import Ints, Mask, Records, Spans, bounds_of
-from gdsio.errors import Reject
 from gdsio.sources.catalog import (
     INLINE,
     MAX_PROBLEMS,
@@ -20,15 +20,18 @@ from gdsio.sources.catalog import (
 )
 from gdsio.sources.keys import KeyMaker
 from gdsio.sources.labels import class_order, listed_numbers
+from gdsio.sources.names import steps
 from gdsio.sources.parts import Part
+from gdsio.sources.rejects import RejectLog
+from gdsio.sources.spool import Spool
 from gdsio.text import printable
 
 
 class Builder:
-    """Columns grow as bytearrays, which the allocator extends in place: joining arrays would double them."""
+    """Memory holds four numbers a sample. Whatever else grows with the sources is spooled into `scratch`."""
 
-    def __init__(self) -> None:
-        self.rejects: list[Reject] = []
+    def __init__(self, scratch: Path | None) -> None:
+        self.rejects = RejectLog(scratch)
         self.ignored: Counter[str] = Counter()
         self.lists: list[tuple[str, str]] = []
         self.label_places: dict[str, str] = {}  # where each of the lists' labels is first used
@@ -39,13 +42,14 @@ class Builder:
         self._containers: dict[Container, int] = {}
         self._fields: dict[str, int] = {}
         self._listed_labels: dict[str, int] = {}
-        self._columns: defaultdict[str, bytearray] = defaultdict(bytearray)
-        self._text = bytearray()
-        self._inline = bytearray()
+        # The allocator extends a bytearray in place, where joining arrays would double them.
+        self._per_sample: defaultdict[str, bytearray] = defaultdict(bytearray)
+        self._members, self._name_offsets, self._name_sizes = (Spool(scratch) for _ in range(3))
+        self._text, self._inline = Spool(scratch), Spool(scratch)
 
     def add(self, part: Part) -> None:
         container = self._containers.setdefault(part.container, len(self._containers))
-        self.rejects += part.rejects
+        self.rejects.add(part.rejects)
         self.ignored.update(part.ignored)
         self.note(part.problems)
         classes = self.add_classes(part.classes)
@@ -60,13 +64,14 @@ class Builder:
             members["offset"][inline & ~labels] += len(self._inline)
             numbers = _numbers(self._listed_labels, part.listed_labels)
             members["offset"][labels] = numbers[members["offset"][labels]]
-            self._inline += part.inline
+            self._inline.append(part.inline)
         starts = len(self._text) + bounds_of(part.name_sizes)
-        self._text += part.text
+        self._text.append(part.text)
+        self._members.append(members.tobytes())
+        self._name_offsets.append(starts[:-1].tobytes())
+        self._name_sizes.append(part.name_sizes.tobytes())
         self._extend("key_offsets", starts[bounds_of(part.member_counts)[:-1]])
         self._extend("key_sizes", part.key_sizes)
-        self._extend("members", members)
-        self._extend("name_sizes", part.name_sizes)
         self._extend("member_counts", part.member_counts)
         self._extend("labels", np.append(classes, NO_LABEL)[part.labels])
 
@@ -81,46 +86,47 @@ class Builder:
 
     def finish(self, naming: Naming | None, job_classes: Mapping[str, tuple[str, ...]]) -> Catalog:
         """The catalog. With no `naming`, keys are left as they were found."""
-        members: Records = np.frombuffer(self._columns["members"], MEMBER)
         first_member = bounds_of(self._take("member_counts"))
         labels = self._take("labels")
-        classes = self._number_labels(labels, members, job_classes)
+        classes = self._number_labels(labels, job_classes)
         offsets, sizes, fields = self._take("key_offsets"), self._take("key_sizes"), tuple(self._fields)
         containers = tuple(self._containers)
-        if naming:
-            count, first = KeyMaker(naming, self._text, offsets, sizes, first_member, members, fields).run()
-            if count:
-                key = self._text[offsets[first] : offsets[first] + sizes[first]].decode(errors="replace")
-                source = containers[members["container"][first_member[first]]].path
-                detail = f"{count} in all the sources; the first becomes {key}"
-                self.note([Problem("repeated keys", source, detail)])
-        text, name_sizes = np.frombuffer(self._text, np.uint8), self._take("name_sizes")
-        names = Spans(text, bounds_of(name_sizes)[:-1], name_sizes)
+        count, first = (
+            KeyMaker(naming, self._text, offsets, sizes, first_member, self._members, fields).run()
+            if naming
+            else (0, 0)
+        )
+        text, members = self._text.view(), self._members.view(MEMBER)
+        keys = Spans(text, offsets, sizes)
+        names = Spans(text, self._name_offsets.view(np.int64), self._name_sizes.view(np.int64))
+        if count:
+            key = keys[first : first + 1].tolist()[0].decode(errors="replace")
+            source = containers[members["container"][first_member[first]]].path
+            detail = f"{count} in all the sources; the first becomes {key}"
+            self.note([Problem("repeated keys", source, detail)])
         return Catalog(
-            Samples(Spans(text, offsets, sizes), labels, first_member, members, names),
+            Samples(keys, labels, first_member, members, names),
             containers,
             fields,
-            bytes(self._inline),
+            self._inline.contents(),
             tuple(map(_on_one_line, classes)),
-            tuple(self.rejects),
+            self.rejects.finish(),
             self.ignored.total(),
             tuple(self._problems),
             tuple(self.lists),
         )
 
-    def _extend(self, column: str, values: Ints | Records) -> None:
-        self._columns[column] += values.tobytes()
+    def _extend(self, column: str, values: Ints) -> None:
+        self._per_sample[column] += values.tobytes()
 
     def _take(self, column: str) -> Ints:
-        return np.frombuffer(self._columns.pop(column, bytearray()), np.int64)
+        return np.frombuffer(self._per_sample.pop(column, bytearray()), np.int64)
 
     def _listed_label_rows(self, members: Records) -> Mask:
         rows = (members["container"] == INLINE) & (members["field"] == self._fields.get("cls", -1))
         return np.asarray(rows)
 
-    def _number_labels(
-        self, labels: Ints, members: Records, job_classes: Mapping[str, tuple[str, ...]]
-    ) -> tuple[str, ...]:
+    def _number_labels(self, labels: Ints, job_classes: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
         """Turn the places of names, in order of first use, into their final labels."""
         values = listed_numbers(self.label_places)
         folders = list(self.classes) if self.use_classes else []
@@ -129,13 +135,19 @@ class Builder:
         final = [numbers[name] if self.use_classes else NO_LABEL for name in self.classes]
         labels[:] = np.array([*final, NO_LABEL])[labels]
         if self._listed_labels:
-            texts = Spans.of([b"%d" % (values or numbers)[label] for label in self._listed_labels])
-            rows = self._listed_label_rows(members)
-            places = members["offset"][rows]
-            members["size"][rows] = texts.sizes[places]
-            members["offset"][rows] = (texts.offsets + len(self._inline))[places]
-            self._inline += texts.buffer.tobytes()
+            self._write_listed_labels([(values or numbers)[label] for label in self._listed_labels])
         return classes
+
+    def _write_listed_labels(self, values: list[int]) -> None:
+        """Point each `cls` member that came from a list at the text of its final value."""
+        texts = Spans.of([b"%d" % value for value in values])
+        start = self._inline.append(texts.buffer.tobytes()).start
+        for step in steps(len(self._members) // MEMBER.itemsize):
+            members = self._members.view(MEMBER)[step].copy()
+            rows = self._listed_label_rows(members)
+            own = texts[members["offset"][rows]]
+            members["offset"][rows], members["size"][rows] = start + own.offsets, own.sizes
+            self._members.overwrite(step.start * MEMBER.itemsize, members.tobytes())
 
 
 def _on_one_line(name: str) -> str:

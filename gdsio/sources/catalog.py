@@ -2,13 +2,16 @@
 
 import mmap
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
 
 from gdsio.columns import Ints, Records, Spans, bounds_of, expand_ranges
-from gdsio.errors import Reject
+from gdsio.sources.names import STEP
+from gdsio.sources.rejects import Rejects
+from gdsio.sources.spool import sweep
 
 NO_LABEL = -1
 # The `container` of a member whose bytes are in `Catalog.inline`, such as a caption from a list.
@@ -86,6 +89,12 @@ class Samples:
             self.keys[which], self.labels[which], bounds_of(counts), self.members[rows], self.names[rows]
         )
 
+    def windows(self) -> Iterator[Self]:
+        """All the samples, some at a time, without keeping a mapped catalog in memory."""
+        names = self.names
+        for step in sweep(len(self), STEP, self.members, names.buffer, names.offsets, names.sizes):
+            yield self.take(np.arange(step.start, step.stop))
+
 
 @dataclass(frozen=True)
 class Catalog:
@@ -96,7 +105,7 @@ class Catalog:
     fields: tuple[str, ...]  # as they are written after a key and a dot: "txt", "cls", "seg.png"
     inline: bytes | mmap.mmap
     classes: tuple[str, ...]  # class names by label, when labels have names
-    rejects: tuple[Reject, ...]
+    rejects: Rejects
     ignored: int  # files and samples with no image in them
     problems: tuple[Problem, ...] = ()
     lists: tuple[tuple[str, str], ...] = ()  # each list file's path, and a digest of its rows

@@ -1,8 +1,9 @@
 """Walking a folder in ImageFolder's order."""
 
 import os
+from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from gdsio.sources.kinds import (
     is_hidden,
 )
 from gdsio.sources.parts import PART_FILES
+from gdsio.sources.piles import Pile, in_sorted_order
 from gdsio.sources.spread import drained, spread
 
 MAX_DEPTH = 100
@@ -31,18 +33,53 @@ _Identity = tuple[int, int]
 class Tree:
     """What lies below a folder."""
 
-    batches: list[bytes] = field(default_factory=list)  # of paths from the root, joined by NULs
+    runs: list[str] = field(default_factory=list)  # each a folder and some of its files, joined by NULs
     tars: list[str] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
     ignored: Counter[str] = field(default_factory=Counter)
     nested: bool = False  # whether any file lies in a subfolder
     unreadable: list[str] = field(default_factory=list)  # names at the top that may hide a class
 
+    @property
+    def batch_count(self) -> int:
+        """About how many `batches` there will be."""
+        return -(-sum(run.count("\0") for run in self.runs) // PART_FILES)
+
+    def batches(self) -> Iterator[bytes]:
+        """Paths from the root, joined by NULs. They leave `runs` as they are handed over."""
+        batch, count = [], 0
+        for run in drained(self.runs):
+            folder, _, names = os.fsencode(run).partition(b"\0")
+            prefix = os.path.join(folder, b"")
+            batch.append(prefix + names.replace(b"\0", b"\0" + prefix))
+            count += run.count("\0")
+            if count >= PART_FILES:
+                yield b"\0".join(batch)
+                batch, count = [], 0
+        if batch:
+            yield b"\0".join(batch)
+
+
+class _Subfolders:
+    """Names, identities and whether each is a link. Compact, since some datasets have a folder per sample."""
+
+    def __init__(self) -> None:
+        self.names, self._numbers = Pile(), array("Q")
+
+    def add(self, name: str, identity: _Identity, is_link: bool = False) -> None:
+        self.names.extend([name])
+        self._numbers.extend([*identity, is_link])
+
+    def __iter__(self) -> Iterator[tuple[str, _Identity, bool]]:
+        numbers = iter(self._numbers)
+        for name, device, inode, is_link in zip(self.names, numbers, numbers, numbers, strict=True):
+            yield name, (device, inode), bool(is_link)
+
 
 @dataclass
 class _Scan:
-    runs: list[bytes] = field(default_factory=list)  # of sorted file names, joined by NULs
-    folders: list[tuple[str, _Identity, bool]] = field(default_factory=list)  # name, identity, is a link
+    runs: list[str] = field(default_factory=list)
+    folders: _Subfolders = field(default_factory=_Subfolders)
     tars: list[str] = field(default_factory=list)
     faults: list[tuple[str, str]] = field(default_factory=list)  # name, cause
     hidden: int = 0
@@ -53,29 +90,32 @@ def walk(root: str, exclude: str | None, pool: ProcessPool) -> Tree:
     tree = Tree()
     excluded = _identity(exclude) if exclude and os.path.isdir(exclude) else None
     real = Path(root).resolve()
-    level = [("", tuple(_identity(folder) for folder in (real, *real.parents)))]
-    files: list[tuple[str, list[bytes]]] = []
+    top = _Subfolders()
+    top.add("", _identity(real))
+    level = [(top, tuple(map(_identity, real.parents)))]  # siblings, and the folders above them
     routes: Counter[_Identity] = Counter()
     for depth in range(MAX_DEPTH + 1):
-        scans = spread(pool, partial(_scan, root), (folder for folder, _ in level), len(level))
+        paths = (path for siblings, _ in level for path in siblings.names)
+        scans = spread(pool, partial(_scan, root), paths, sum(len(siblings.names) for siblings, _ in level))
+        places = ((path, (*above, own)) for siblings, above in level for path, own, _ in siblings)
         deeper = []
-        for scan, (folder, above) in zip(scans, level, strict=True):
+        for scan, (folder, above) in zip(scans, places, strict=True):
             _note(tree, root, folder, scan)
-            if scan.runs:
-                files.append((folder, scan.runs))
+            followed = _Subfolders()
             for name, identity, is_link in scan.folders:
                 path = os.path.join(folder, name)
                 if identity in above:
                     tree.ignored["looping link"] += 1
                 elif identity != excluded:
-                    deeper.append((path, (*above, identity)))
+                    followed.add(path, identity)
                     if is_link:
                         routes[identity] += 1
-                    _check_limits(os.path.join(root, path), depth, routes[identity])
+                    check_nesting(os.path.join(root, path), depth + 1, routes[identity])
+            if followed.names:
+                deeper.append((followed, above))
         level = deeper
-    files.sort()
-    tree.nested = any(folder for folder, _ in files)
-    tree.batches = list(_batches(files))
+    tree.runs.sort()
+    tree.nested = any(run[0] != "\0" for run in tree.runs)
     tree.tars.sort(key=os.path.split)
     tree.rejects.sort(key=lambda reject: os.path.split(reject.source))
     return tree
@@ -92,14 +132,15 @@ def _identity(path: str | Path) -> _Identity:
     return status.st_dev, status.st_ino
 
 
-def _check_limits(path: str, depth: int, routes: int) -> None:
-    if depth == MAX_DEPTH:
+def check_nesting(path: str, depth: int, routes: int) -> None:
+    if depth > MAX_DEPTH:
         raise UsageError(f"{path}: folders are nested deeper than the limit of {MAX_DEPTH}")
     if routes > MAX_ROUTES:
         raise UsageError(f"{path}: links lead to this folder by more than {MAX_ROUTES} routes; remove some")
 
 
 def _note(tree: Tree, root: str, folder: str, scan: _Scan) -> None:
+    tree.runs += scan.runs
     tree.tars += [os.path.join(root, folder, name) for name in scan.tars]
     if scan.hidden:
         tree.ignored["hidden"] += scan.hidden
@@ -110,22 +151,27 @@ def _note(tree: Tree, root: str, folder: str, scan: _Scan) -> None:
 
 
 def _scan(root: str, folder: str) -> _Scan:
-    scan = _Scan()
-    names: list[str] = []
-    path = os.path.join(root, folder)
+    scan, path = _Scan(), os.path.join(root, folder)
     try:
         with os.scandir(path) as entries:
-            for entry in entries:
-                name = entry.name
-                if is_hidden(name):
-                    scan.hidden += name != ".gdsio"
-                elif entry.is_file(follow_symlinks=False) or _is_file(entry, scan):
-                    (scan.tars if has_tar_name(name) else names).append(name)
+            names = in_sorted_order(_file_names(entries, scan))
     except OSError as error:
         return _Scan(faults=[("", f"the folder cannot be listed: {cause_of(error, path)}")])
-    names.sort()
-    scan.runs = list(_runs(names))
+    scan.runs = ["\0".join([folder, *run]) for run in _runs(names)]
     return scan
+
+
+def _file_names(entries: Iterable[os.DirEntry[str]], scan: _Scan) -> Iterator[str]:
+    """The loose files. All else is noted in `scan`."""
+    for entry in entries:
+        name = entry.name
+        if is_hidden(name):
+            scan.hidden += name != ".gdsio"
+        elif entry.is_file(follow_symlinks=False) or _is_file(entry, scan):
+            if has_tar_name(name):
+                scan.tars.append(name)
+            else:
+                yield name
 
 
 def _is_file(entry: os.DirEntry[str], scan: _Scan) -> bool:
@@ -139,34 +185,21 @@ def _is_file(entry: os.DirEntry[str], scan: _Scan) -> bool:
         scan.faults.append((entry.name, cause_of(error, entry.path)))
         return False
     if entry.is_dir():
-        scan.folders.append((entry.name, (status.st_dev, status.st_ino), entry.is_symlink()))
+        scan.folders.add(entry.name, (status.st_dev, status.st_ino), entry.is_symlink())
     return not entry.is_dir()
 
 
-def _runs(names: list[str]) -> Iterator[bytes]:
+def _runs(names: Iterable[str]) -> Iterator[list[str]]:
     """Sorted names in runs that never part a picture from its sidecars."""
-    start, root = 0, "\0"
-    if len(names) > PART_FILES:
-        for place, name in enumerate(names):
-            # `a-1.jpg` sorts between `a` and `a.txt`.
-            if not name.startswith(root) or name[len(root)] > ".":
-                root = name.partition(".")[0]
-                if place - start >= PART_FILES:
-                    yield os.fsencode("\0".join(names[start:place]))
-                    start = place
-    if names:
-        yield os.fsencode("\0".join(names[start:]))
-
-
-def _batches(files: list[tuple[str, list[bytes]]]) -> Iterator[bytes]:
-    batch, count = [], 0
-    for folder, runs in drained(files):
-        prefix = os.fsencode(os.path.join(folder, ""))
-        for run in drained(runs):
-            batch.append(prefix + run.replace(b"\0", b"\0" + prefix))
-            count += run.count(b"\0") + 1
-            if count >= PART_FILES:
-                yield b"\0".join(batch)
-                batch, count = [], 0
-    if batch:
-        yield b"\0".join(batch)
+    run: list[str] = []
+    root = "\0"
+    for name in names:
+        # `a-1.jpg` sorts between `a` and `a.txt`.
+        if not name.startswith(root) or name[len(root)] > ".":
+            root = name.partition(".")[0]
+            if len(run) >= PART_FILES:
+                yield run
+                run = []
+        run.append(name)
+    if run:
+        yield run

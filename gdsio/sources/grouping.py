@@ -115,7 +115,7 @@ def leaders_of(roots: Digests, names: Digests | None = None) -> Ints:
     bounds = run_bounds(roots[order])
     leaders = np.empty_like(order)
     leaders[order] = np.repeat(order[bounds[:-1]], np.diff(bounds))
-    if names is not None and len(run_bounds(np.sort(names))) <= len(names):
+    if names is not None:
         for start, stop in pairwise(map(int, bounds)):
             if stop - start > 1:
                 _part_repeats(order[start:stop], names, leaders)

@@ -5,17 +5,21 @@ import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import lru_cache
 from itertools import groupby
 
+from gdsio.columns import Spans
 from gdsio.errors import UsageError
 from gdsio.sources import kinds
 from gdsio.sources.catalog import Problem, ProblemKind
 from gdsio.sources.headers import is_header
+from gdsio.sources.names import STEP, Digests, are_among, digests_of, gathered
 from gdsio.sources.parts import description_of
 from gdsio.sources.patterns import absolute, expand_braces, expand_glob, is_glob
+from gdsio.sources.piles import Pile
+from gdsio.sources.spread import batches
 from gdsio.sources.tars import Tar
 from gdsio.text import looks_like_text
 
@@ -32,12 +36,14 @@ class ListFile:
     path: str
 
 
-@dataclass(frozen=True, slots=True)
-class Image:
-    path: str
+@dataclass(frozen=True)
+class Images:
+    """Pictures that were named or matched one after another."""
+
+    paths: Pile
 
 
-Input = Folder | Tar | ListFile | Image
+Input = Folder | Tar | ListFile | Images
 
 
 @dataclass
@@ -51,6 +57,12 @@ class Inputs:
     ignored: Counter[str] = field(default_factory=Counter)
     problems: list[Problem] = field(default_factory=list)
 
+    def add(self, item: Input) -> None:
+        if isinstance(item, Images) and self.items and isinstance(last := self.items[-1], Images):
+            last.paths.extend(item.paths)
+        else:
+            self.items.append(item)
+
     def complain(self, kind: ProblemKind, source: str, detail: str) -> None:
         if not self.tolerant:
             raise UsageError(f"{source}: {detail}")
@@ -61,7 +73,7 @@ def find_inputs(sources: Sequence[str], exclude: str | None, tolerant: bool) -> 
     inputs = Inputs(os.path.realpath(exclude) if exclude else None, tolerant)
     for exists, run in groupby(sources, os.path.lexists):
         if exists:
-            _add_named(inputs, [absolute(source) for source in run])
+            _add_named(inputs, Pile(map(absolute, run)))
         else:
             for source in run:
                 _add_pattern(inputs, source)
@@ -74,12 +86,12 @@ def _add_pattern(inputs: Inputs, source: str) -> None:
     if URL.match(source):
         raise UsageError(f"{source}: gdsio reads local files only; download or mount it first")
     names = expand_braces(os.path.expanduser(source))
-    matched: list[str] = []
+    matched = Pile()
     for name in names:
         if os.path.lexists(name):
-            matched.append(name)
+            matched.extend([absolute(name)])
         elif is_glob(name):
-            matched += expand_glob(name)
+            matched.extend(map(absolute, expand_glob(name)))
         else:
             named_by = f", though {source} names it" if len(names) > 1 else ""
             inputs.complain("missing shard", name, f"no such file or folder{named_by}")
@@ -87,19 +99,19 @@ def _add_pattern(inputs: Inputs, source: str) -> None:
         inputs.complain(
             "missing shard", source, "no such file or folder, and as a pattern it matches nothing"
         )
-    _add_matches(inputs, [absolute(path) for path in matched])
+    _add_matches(inputs, matched)
 
 
-def _add_matches(inputs: Inputs, paths: list[str]) -> None:
+def _add_matches(inputs: Inputs, paths: Pile) -> None:
     """Matches go by their names, as in a folder. Only if none is an image or a tar can they be lists."""
-    real = cache(os.path.realpath)
+    real = lru_cache(os.path.realpath)
     if inputs.exclude:
         inside = os.path.join(inputs.exclude, "")
-        paths = [
+        paths = Pile(
             path
             for path in paths
             if not os.path.join(real(os.path.dirname(path)), os.path.basename(path), "").startswith(inside)
-        ]
+        )
     if not any(
         kinds.has_image_name(path) or kinds.has_tar_name(path) or os.path.isdir(path) for path in paths
     ):
@@ -111,26 +123,35 @@ def _add_matches(inputs: Inputs, paths: list[str]) -> None:
         elif os.path.isdir(path):
             _add_folder(inputs, path)
         elif kinds.has_tar_name(path):
-            inputs.items.append(Tar(path))
+            inputs.add(Tar(path))
         elif kinds.has_image_name(path):
-            inputs.items.append(Image(path))
+            inputs.add(Images(Pile([path])))
         else:
             inputs.ignored[description_of(os.fsencode(path))] += 1
 
 
-def _add_named(inputs: Inputs, paths: list[str]) -> None:
+def _add_named(inputs: Inputs, paths: Pile) -> None:
     for path in _without_sidecars(paths):
         if os.path.isdir(path):
             _add_folder(inputs, path)
         else:
-            inputs.items.append(_file_input(path))
+            inputs.add(_file_input(path))
 
 
-def _without_sidecars(paths: list[str]) -> list[str]:
+def _without_sidecars(paths: Pile) -> Iterator[str]:
     """`photos/*` names the captions too, but they come with their pictures."""
-    stems = {path.rpartition(".")[0] for path in paths if kinds.has_image_name(path)}
     suffixes = tuple(f".{extension.decode()}" for extension in kinds.SIDECAR_EXTENSIONS)
-    return [path for path in paths if not (path.endswith(suffixes) and path.rpartition(".")[0] in stems)]
+    pictures = filter(kinds.has_image_name, paths) if any(path.endswith(suffixes) for path in paths) else ()
+    stems = gathered(map(_stem_digests, batches(pictures, STEP)))
+    for some in batches(paths, STEP):
+        paired = are_among(_stem_digests(some), stems)
+        yield from (
+            path for path, known in zip(some, paired, strict=True) if not (known and path.endswith(suffixes))
+        )
+
+
+def _stem_digests(paths: list[str]) -> Digests:
+    return digests_of(Spans.of([os.fsencode(path.rpartition(".")[0]) for path in paths]))
 
 
 def _file_input(path: str) -> Input:
@@ -147,7 +168,7 @@ def _file_input(path: str) -> Input:
     if is_header(head):
         return Tar(path)
     if kinds.is_image(head) or kinds.has_image_name(path):
-        return Image(path)
+        return Images(Pile([path]))
     if advice := kinds.archive_advice(head):
         raise UsageError(f"{path}: {advice}")
     if kinds.compression_of(head) or kinds.has_tar_name(path):
@@ -163,7 +184,7 @@ def _add_folder(inputs: Inputs, path: str) -> None:
     if os.path.isfile(os.path.join(path, ".gdsio/plan/job.json")):
         _add_job(inputs, path)
     else:
-        inputs.items.append(Folder(path))
+        inputs.add(Folder(path))
 
 
 def _add_job(inputs: Inputs, path: str) -> None:
@@ -181,11 +202,11 @@ def _add_job(inputs: Inputs, path: str) -> None:
     if not finished:
         inputs.complain("unfinished job", path, "the job that writes here has not finished; rerun it first")
     if to_files or not finished:
-        inputs.items.append(Folder(path))
+        inputs.add(Folder(path))
         return
     for shard in shards:
         if os.path.lexists(shard):
-            inputs.items.append(Tar(shard, extension.encode() or None))
+            inputs.add(Tar(shard, extension.encode() or None))
         else:
             inputs.complain("missing shard", shard, "no such file, though shardindex.json names it")
     if os.path.exists(os.path.join(path, "classes.txt")):

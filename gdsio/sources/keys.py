@@ -3,17 +3,18 @@
 import re
 from array import array
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import blake2b
 from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gdsio.columns import Ints, Mask, Records, Spans, bounds_of, expand_ranges
-from gdsio.sources.catalog import Naming
+from gdsio.columns import Ints, Mask, Spans, bounds_of, expand_ranges
+from gdsio.sources.catalog import MEMBER, Naming
 from gdsio.sources.kinds import NEW_EXTENSIONS, extension_of
 from gdsio.sources.names import DOT, SLASH, Digests, byte_at, digests_of, packed, steps, without_dot_slash
+from gdsio.sources.spool import Spool
 
 MAX_FIELD_BYTES = 64
 # Goes before a sidecar's field when the new picture takes that extension.
@@ -120,15 +121,15 @@ class KeyMaker:
     def __init__(
         self,
         naming: Naming,
-        text: bytearray,
+        text: Spool,
         offsets: Ints,
         sizes: Ints,
         first_member: Ints,
-        members: Records,
+        members: Spool,
         fields: Sequence[str],
     ) -> None:
         self._text, self._offsets, self._sizes = text, offsets, sizes
-        self._first_member, self._member_fields = first_member, members["field"]
+        self._first_member, self._members = first_member, members
         self._naming = naming
         self._safe = _safe_key if naming == "keys" else _safe_path
         new = NEW_EXTENSIONS.values()
@@ -213,14 +214,15 @@ class KeyMaker:
         for step in steps(len(samples)):
             names = self._keys(samples[step])
             if several:
-                stems = list(map(self._stems, names.tolist(), samples[step].tolist()))
+                stems_of = partial(self._stems, self._member_fields())
+                stems = list(map(stems_of, names.tolist(), samples[step].tolist()))
                 names = Spans.of([stem for own in stems for stem in own])
                 owners.extend(place for place, own in enumerate(stems, step.start) for _ in own)
             claims += digests_of(names).tobytes()
         return np.frombuffer(claims, "<u8"), np.frombuffer(owners, np.int64) if several else None
 
-    def _stems(self, key: bytes, sample: int) -> set[bytes]:
-        sidecars = self._member_fields[self._first_member[sample] + 1 : self._first_member[sample + 1]]
+    def _stems(self, member_fields: Ints, key: bytes, sample: int) -> set[bytes]:
+        sidecars = member_fields[self._first_member[sample] + 1 : self._first_member[sample + 1]]
         return {key} | {(key + b"." + self._fields[field]).rpartition(b".")[0] for field in sidecars.tolist()}
 
     def _number(self, samples: Ints, ranks: NDArray[np.uint32], attempt: int) -> None:
@@ -242,16 +244,19 @@ class KeyMaker:
         first = self._first_member[samples]
         counts = self._first_member[samples + 1] - first
         starts = bounds_of(counts)[:-1]
-        sizes = self._field_sizes[self._member_fields[expand_ranges(first, counts)]]
+        sizes = self._field_sizes[self._member_fields()[expand_ranges(first, counts)]]
         sizes[starts] = _LONGEST_EXTENSION
         return _NAME_BYTES[self._naming] - 1 - np.maximum.reduceat(sizes, starts)
 
+    def _member_fields(self) -> Ints:
+        return np.asarray(self._members.view(MEMBER)["field"])
+
     def _keys(self, samples: Ints) -> Spans:
         """A view, which must be gone before `text` can grow."""
-        return Spans(np.frombuffer(self._text, np.uint8), self._offsets[samples], self._sizes[samples])
+        return Spans(self._text.view(), self._offsets[samples], self._sizes[samples])
 
     def _store(self, samples: Ints, keys: list[bytes]) -> None:
         sizes = np.fromiter(map(len, keys), np.int64, len(keys))
         self._offsets[samples] = len(self._text) + bounds_of(sizes)[:-1]
         self._sizes[samples] = sizes
-        self._text += b"".join(keys)
+        self._text.append(b"".join(keys))

@@ -2,20 +2,23 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
+from pathlib import Path
 
 from gdsio.errors import UsageError
 from gdsio.parallel import ProcessPool
 from gdsio.sources.builder import Builder
 from gdsio.sources.catalog import NO_LABEL, Catalog, Labels, Naming
 from gdsio.sources.folders import top_folder, walk
-from gdsio.sources.inputs import Image, Inputs, ListFile, find_inputs
+from gdsio.sources.inputs import Images, Inputs, ListFile, find_inputs
 from gdsio.sources.lists import pack_rows, read_list
 from gdsio.sources.loose import Rows, list_found, list_named
 from gdsio.sources.parts import PART_FILES, Classifier, Part, holding_folder
-from gdsio.sources.spread import batches, drained, spread
+from gdsio.sources.rejects import Rejects
+from gdsio.sources.spread import batches, spread
 from gdsio.sources.tars import Tar, list_tar, stat_tar
 from gdsio.text import printable
 
@@ -31,19 +34,21 @@ def list_sources(
     exclude: str | None = None,
     pool: ProcessPool,
     tolerant: bool = False,
+    scratch: Path | None = None,
 ) -> Catalog:
     """Everything that `sources` hold, in order, without decoding a picture.
 
     `naming` makes keys fit for shards, or paths fit for a mirror of the input tree. The folder `exclude`
     is passed over. With `tolerant`, a missing source or an unfinished job is a problem, not an error.
+    With a `scratch` folder, most of a large catalog is mapped from there.
     """
     if not sources:
         raise UsageError("no source was given")
-    lister = Lister(find_inputs(sources, exclude, tolerant), labels, pool)
+    lister = Lister(find_inputs(sources, exclude, tolerant), labels, pool, scratch)
     catalog = lister.run(naming)
     if not len(catalog.samples):
         if not (tolerant and catalog.problems):
-            raise UsageError(_nothing_found(sources, lister.builder))
+            raise UsageError(_nothing_found(sources, lister.builder.ignored, catalog.rejects))
     elif labels == "folders" and not catalog.classes:
         raise UsageError(f"{sources[0]}: labels are to come from folders, but no image lies in one")
     _warn_of_omissions(lister)
@@ -53,30 +58,37 @@ def list_sources(
 class Lister:
     """Feeds inputs to a builder. Unless `open_tars`, a tar is only measured."""
 
-    def __init__(self, inputs: Inputs, labels: Labels, pool: ProcessPool, open_tars: bool = True) -> None:
-        self.builder = Builder()
+    def __init__(
+        self, inputs: Inputs, labels: Labels, pool: ProcessPool, scratch: Path | None, open_tars: bool = True
+    ) -> None:
+        self.builder = Builder(scratch)
         self.unclassed: str | None = None  # the first folder source with an image in no subfolder
         self._inputs = inputs
         self._labels = labels
         self._pool = pool
+        self._scratch = scratch
         self._open_tars = open_tars
 
     def run(self, naming: Naming | None) -> Catalog:
         inputs = self._inputs
         self.builder.note(inputs.problems)
         self.builder.ignored.update(inputs.ignored)
-        parents = {os.path.dirname(item.path) for item in inputs.items if isinstance(item, Image)}
-        for kind, run in groupby(drained(inputs.items), type):
-            if kind is Tar:
+        root = _common_folder(
+            chain.from_iterable(item.paths for item in inputs.items if isinstance(item, Images))
+        )
+        for is_tar, run in groupby(inputs.items, lambda item: isinstance(item, Tar)):
+            if is_tar:
                 self._add_tars([item for item in run if isinstance(item, Tar)])
-            elif kind is Image:
-                paths = batches((item.path for item in run), PART_FILES)
-                rows = [pack_rows(batch, [""] * len(batch), [""] * len(batch)) for batch in paths]
-                self._add_named(rows, "/", os.path.commonpath(parents))
-            else:
-                add = self._add_list if kind is ListFile else self._add_folder
-                for item in run:
-                    add(item.path)
+                continue
+            for item in run:
+                if isinstance(item, Images):
+                    rows = (
+                        pack_rows(some, [""] * len(some), [""] * len(some))
+                        for some in batches(item.paths, PART_FILES)
+                    )
+                    self._add_named(rows, -(-len(item.paths) // PART_FILES), "/", root)
+                else:
+                    (self._add_list if isinstance(item, ListFile) else self._add_folder)(item.path)
         return self.builder.finish(naming, {} if self._labels == "none" else inputs.job_classes)
 
     def _add_tars(self, tars: list[Tar]) -> None:
@@ -97,10 +109,10 @@ class Lister:
         elif self._labels != "none":
             classifier = top_folder
             self.builder.add_classes(tree.unreadable)
-        self.builder.rejects += tree.rejects
+        self.builder.rejects.add(tree.rejects)
         self.builder.ignored.update(tree.ignored)
         work = partial(list_found, root=root, classifier=classifier)
-        for part in spread(self._pool, work, drained(tree.batches), len(tree.batches)):
+        for part in spread(self._pool, work, tree.batches(), tree.batch_count):
             if self._labels == "auto" and NO_LABEL in part.labels:
                 self.builder.use_classes = False
                 self.unclassed = self.unclassed or root
@@ -108,20 +120,26 @@ class Lister:
         self._add_tars([Tar(path) for path in tree.tars])
 
     def _add_list(self, path: str) -> None:
-        listed = read_list(path)
+        listed = read_list(path, self.builder.rejects, self._scratch)
         self.builder.lists.append((path, listed.digest))
-        self.builder.rejects += listed.rejects
         if self._labels == "auto":
             for label, place in listed.labels.items():
                 self.builder.label_places.setdefault(label, place)
-        self._add_named(listed.batches, listed.base, listed.root)
+        self._add_named(listed.rows(), len(listed.batches), listed.base, listed.root)
         self._add_tars([Tar(tar) for tar in listed.tars])
 
-    def _add_named(self, rows: list[Rows], base: str, root: str) -> None:
+    def _add_named(self, rows: Iterator[Rows], count: int, base: str, root: str) -> None:
         use_labels, classify = self._labels == "auto", self._labels == "folders"
         work = partial(list_named, base=base, root=root, use_labels=use_labels, classify=classify)
-        for part in spread(self._pool, work, drained(rows), len(rows)):
+        for part in spread(self._pool, work, rows, count):
             self.builder.add(part)
+
+
+def _common_folder(paths: Iterable[str]) -> str:
+    common: list[str] = []
+    for some in batches(paths, PART_FILES):
+        common = [os.path.commonpath([*common, *set(map(os.path.dirname, some))])]
+    return "".join(common)
 
 
 def _warn_of_omissions(lister: Lister) -> None:
@@ -137,17 +155,17 @@ def _warn_of_omissions(lister: Lister) -> None:
             _log.warning("ignored %d %s: the only archives that gdsio reads are tars", count, kind)
 
 
-def _nothing_found(sources: Sequence[str], builder: Builder) -> str:
+def _nothing_found(sources: Sequence[str], ignored: Counter[str], rejects: Rejects) -> str:
     where = sources[0] if len(sources) == 1 else f"{sources[0]} and {len(sources) - 1} more"
     findings = []
-    if builder.ignored:
-        kinds = ", ".join(f"{count} {kind}" for kind, count in builder.ignored.most_common(5))
-        findings.append(f"{builder.ignored.total()} other files or samples ({kinds})")
-    if builder.rejects:
-        findings.append(f"{len(builder.rejects)} that cannot be read, such as {builder.rejects[0]}")
+    if ignored:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in ignored.most_common(5))
+        findings.append(f"{ignored.total()} other files or samples ({kinds})")
+    if rejects:
+        findings.append(f"{len(rejects)} that cannot be read, such as {rejects.first}")
     message = f"{where}: no images; found {' and '.join(findings) or 'no files at all'}"
-    if any(kind in builder.ignored for kind in _ARCHIVES):
+    if any(kind in ignored for kind in _ARCHIVES):
         return f"{message}. The only archives that gdsio reads are tars; unpack the others first"
-    if ".tar" in builder.ignored:
+    if ".tar" in ignored:
         return f"{message}. A tar inside a tar is not opened; unpack the outer one first"
     return message

@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import chain, islice
+from pathlib import Path
 from unicodedata import normalize
 
-from gdsio.errors import Reject, UsageError
+from gdsio.errors import Reject
 from gdsio.sources.inputs import URL
 from gdsio.sources.kinds import has_tar_name
 from gdsio.sources.loose import Rows
 from gdsio.sources.parts import PART_FILES
 from gdsio.sources.patterns import absolute
+from gdsio.sources.rejects import RejectLog
 from gdsio.sources.rows import Row, parse_rows
+from gdsio.sources.spool import Spool
 from gdsio.sources.spread import batches
-from gdsio.text import read_text
-
-MAX_LIST_BYTES = 8 << 30
 
 _PROBED_ROWS = 100
 _DRIVE = re.compile(r"[a-zA-Z]:[\\/]|\\\\")
@@ -31,31 +31,30 @@ class Listed:
 
     base: str
     root: str
-    batches: list[Rows] = field(default_factory=list)
+    spool: Spool
+    batches: list[list[slice]] = field(default_factory=list)  # where each one's columns lie in the spool
     tars: list[str] = field(default_factory=list)
-    rejects: list[Reject] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)  # where each is first used
     digest: str = ""
 
+    def rows(self) -> Iterator[Rows]:
+        return (Rows(*map(self.spool.read, columns)) for columns in self.batches)
 
-def read_list(path: str) -> Listed:
-    if os.path.getsize(path) > MAX_LIST_BYTES:
-        raise UsageError(f"{path}: is over the limit of 8 GiB for one list; split it into several")
+
+def read_list(path: str, rejects: RejectLog, scratch: Path | None) -> Listed:
     folders = os.path.dirname(path), os.getcwd()
-    rows = parse_rows(path, read_text(path), lambda name: any(_exists(base, name) for base in folders))
+    rows = parse_rows(path, lambda name: any(_exists(base, name) for base in folders))
     first = list(islice(rows, _PROBED_ROWS))
     # `find photos > lists/all.txt` names its files from the working folder.
     base = next((base for base in folders if any(_exists(base, row[1]) for row in first)), folders[0])
-    listed = Listed(base, base)
+    listed = Listed(base, base, Spool(scratch))
     digest = blake2b(digest_size=16)
     root = None
-    for batch in batches(_usable(listed, path, chain(first, rows)), PART_FILES):
+    for batch in batches(_usable(listed, path, chain(first, rows), rejects), PART_FILES):
         _, paths, labels, captions = zip(*batch, strict=True)
         packed = pack_rows(paths, labels, captions)
-        listed.batches.append(packed)
-        digest.update(
-            b"\0".join((packed.paths, packed.labels.encode(errors="surrogateescape"), packed.captions))
-        )
+        listed.batches.append(list(map(listed.spool.append, packed)))
+        digest.update(b"\0".join(packed))
         parents = {os.path.join(base, parent) for parent in {name[: name.rfind("/") + 1] for name in paths}}
         root = os.path.commonpath([*parents, root] if root else parents)
     if root and os.path.commonpath([root, base]) != base:
@@ -65,9 +64,8 @@ def read_list(path: str) -> Listed:
 
 
 def pack_rows(paths: Iterable[str], labels: Iterable[str], captions: Iterable[str]) -> Rows:
-    return Rows(
-        os.fsencode("\0".join(paths)), "\0".join(labels), "\0".join(captions).encode(errors="surrogateescape")
-    )
+    texts = ("\0".join(column).encode(errors="surrogateescape") for column in (labels, captions))
+    return Rows(os.fsencode("\0".join(paths)), *texts)
 
 
 def _spelling(base: str, name: str) -> str | None:
@@ -89,14 +87,14 @@ def _exists(base: str, name: str) -> bool:
     return bool(name) and _spelling(base, name) is not None
 
 
-def _usable(listed: Listed, path: str, rows: Iterable[Row]) -> Iterator[Row]:
-    """The rows that name a loose file, with its path tidied. The others are noted in `listed`."""
+def _usable(listed: Listed, path: str, rows: Iterable[Row], rejects: RejectLog) -> Iterator[Row]:
+    """The rows that name a loose file, with its path tidied. The others are tars or rejects."""
     resolve = lru_cache(maxsize=1024)(absolute)
     for line, name, label, caption in rows:
         name = name.removeprefix("./")
         if ":" in name or "\\" in name or not name or not name.isascii():
             if cause := _foreign(listed.base, name):
-                listed.rejects.append(Reject(path, f"line {line}", cause))
+                rejects.add([Reject(path, f"line {line}", cause)])
                 continue
             name = _spelling(listed.base, name) or _native(name.replace("\\", "/"))
         if "./" in name or "//" in name or name[-1] in "./":

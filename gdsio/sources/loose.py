@@ -3,8 +3,9 @@
 import os
 import stat
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,12 +18,11 @@ from gdsio.sources.names import digests_of, roots_of, split_names
 from gdsio.sources.parts import Classifier, Part, description_of, holding_folder, make_part
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(NamedTuple):
     """A few thousand named files. Each column is joined by NULs; an empty value is a missing one."""
 
     paths: bytes
-    labels: str
+    labels: bytes
     captions: bytes
 
 
@@ -50,7 +50,7 @@ def list_named(rows: Rows, base: str, root: str, use_labels: bool, classify: boo
     """Measure files, named from `base` or absolutely, that all lie below `root`, and find their sidecars."""
     start, prefix = os.path.join(os.fsencode(base), b""), os.path.join(os.fsencode(root), b"")
     paths = [path if path[:1] == b"/" else start + path for path in rows.paths.split(b"\0")]
-    labels = rows.labels.split("\0") if use_labels else [""] * len(paths)
+    labels = rows.labels.decode(errors="surrogateescape").split("\0") if use_labels else [""] * len(paths)
     captions = rows.captions.split(b"\0")
     files: list[bytes] = []  # an inline member has no name
     layouts: dict[tuple[bytes, ...], int] = {}

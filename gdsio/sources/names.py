@@ -1,11 +1,11 @@
 """Operations on whole columns of names, because a Python call per name is too slow for millions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gdsio.columns import Bytes, Ints, Spans, bounds_of, expand_ranges
+from gdsio.columns import Bytes, Ints, Mask, Spans, bounds_of, expand_ranges
 
 Digests = NDArray[np.uint64]
 
@@ -82,6 +82,22 @@ def digests_of(names: Spans) -> Digests:
         digests[rows] = mix(digests[rows] ^ (word & _MASKS[np.minimum(left, _WORD)]))
         rows, done = rows[left > _WORD], done + _WORD
     return digests
+
+
+def gathered(pieces: Iterable[Digests]) -> Digests:
+    """Joined and sorted, with no second copy."""
+    joined = bytearray()
+    for piece in pieces:
+        joined += piece.tobytes()
+    digests = np.frombuffer(joined, np.uint64)
+    digests.sort()
+    return digests
+
+
+def are_among(digests: Digests, ordered: Digests) -> Mask:
+    if not len(ordered):
+        return np.zeros(len(digests), np.bool_)
+    return np.asarray(ordered.take(np.searchsorted(ordered, digests), mode="clip") == digests)
 
 
 def mix(values: Digests) -> Digests:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gdsio.columns import Ints, Records, Spans
+from gdsio.columns import Ints, Records, Spans, bounds_of
 from gdsio.errors import Reject
 from gdsio.sources.catalog import MEMBER, NO_LABEL, Container, Problem
 from gdsio.sources.grouping import Families
 from gdsio.sources.kinds import extension_of
 from gdsio.sources.names import packed
 
-MAX_MEMBER_BYTES = 1 << 30
+MAX_MEMBER_BYTES, MAX_SAMPLE_BYTES = 1 << 30, 2 << 30
 PART_FILES = 4096
 
 # The class that a picture's path gives it, or b"" for none.
@@ -96,7 +96,9 @@ def _rejects(
     bad = sizes > MAX_MEMBER_BYTES
     if faults:
         bad |= np.array([row in faults for row in families.rows.tolist()], np.bool_)
-    if not bad.any():
+    totals = np.diff(bounds_of(sizes)[bounds_of(families.counts)])
+    heavy = np.flatnonzero(totals > MAX_SAMPLE_BYTES)
+    if not bad.any() and not len(heavy):
         return {}
     rows, owners = families.rows[bad], families.owners[bad]
     pictures = names[families.pictures[owners]].tolist()
@@ -107,4 +109,7 @@ def _rejects(
         if name != picture:
             reason = f"its sidecar {os.fsdecode(name)}: {reason}"
         rejects.setdefault(sample, Reject(*container.origin(picture), reason))
-    return rejects
+    for sample, picture in zip(heavy.tolist(), names[families.pictures[heavy]].tolist(), strict=True):
+        reason = f"is {totals[sample]} bytes with its sidecars, over the limit of 2 GiB for one sample"
+        rejects.setdefault(sample, Reject(*container.origin(picture), reason))
+    return dict(sorted(rejects.items()))

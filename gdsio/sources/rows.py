@@ -8,13 +8,13 @@ from itertools import islice
 
 from gdsio.errors import UsageError
 from gdsio.sources.kinds import IMAGE_FORMATS, TAR_SUFFIXES
+from gdsio.text import read_lines
 
 # A line number, a path, a label and a caption. A missing value is empty.
 Row = tuple[int, str, str, str]
 Exists = Callable[[str], bool]
 
 MAX_TITLE_LINES = 50
-MAX_LINE_CHARACTERS = 1 << 20
 
 # Names for the path, the label and the caption, best first, in lower case with only their letters.
 _PATHS = "path filepath imagepath imgpath relativepath fullpath filename imagefile imagename file image img"
@@ -29,34 +29,23 @@ _ENDS_AS_FILE = re.compile(rf'(?:{_SUFFIXES})"?$', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 
 
-def parse_rows(path: str, text: str, exists: Exists) -> Iterator[Row]:
-    """The rows of the list `path`, whose format is told from its `text`."""
-    head = [line.strip("\n") for line in islice(_lines(path, text), MAX_TITLE_LINES + 1)]
-    first = next((line.strip() for line in _lines(path, text) if line.strip()), "")
+def parse_rows(path: str, exists: Exists) -> Iterator[Row]:
+    """The rows of the list `path`, whose format is told from its content."""
+    head = [line.strip("\n") for line in islice(read_lines(path), MAX_TITLE_LINES + 1)]
+    first = next((line.strip() for line in read_lines(path) if line.strip()), "")
     if re.match(r'\[\s*(?:$|[{"\]])|\{$', first):
         raise UsageError(
             f"{path}: is one JSON document; a list needs JSON Lines, with an object on each line"
         )
     if re.match(r'\{\s*"', first) or path.lower().endswith((".jsonl", ".ndjson")):
-        return _json_rows(path, text)
+        return _json_rows(path)
     start = next((place for place, line in enumerate(head) if _FILE_NAME.search(line)), None)
     if header := _find_header(head[:start]):
-        return _table_rows(path, text, *header)
+        return _table_rows(path, *header)
     match = None if start is None or exists(head[start].strip()) else _FILE_AND_DELIMITER.search(head[start])
     if match and start is not None:
-        return _headless_rows(path, text, start, match[1])
-    return _plain_rows(path, text, start or 0, exists)
-
-
-def _lines(path: str, text: str) -> Iterator[str]:
-    start = 0
-    while start < len(text):
-        stop = text.find("\n", start) + 1 or len(text)
-        if stop - start > MAX_LINE_CHARACTERS:
-            line = text.count("\n", 0, start) + 1
-            raise UsageError(f"{path}: line {line} is over the limit of {MAX_LINE_CHARACTERS} characters")
-        yield text[start:stop]
-        start = stop
+        return _headless_rows(path, start, match[1])
+    return _plain_rows(path, start or 0, exists)
 
 
 def _letters(name: str) -> str:
@@ -82,11 +71,11 @@ def _find_header(lines: list[str]) -> tuple[int, str] | None:
     return header
 
 
-def _cells(path: str, text: str, skip: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _cells(path: str, skip: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """The line number and cells of each row that is not empty."""
-    quoted = delimiter != "\t" or _is_quoted_tsv(path, text, skip)
+    quoted = delimiter != "\t" or _is_quoted_tsv(path, skip)
     reader = csv.reader(
-        islice(_lines(path, text), skip, None),
+        islice(read_lines(path), skip, None),
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
@@ -103,20 +92,20 @@ def _cells(path: str, text: str, skip: int, delimiter: str) -> Iterator[tuple[in
         raise UsageError(f"{path}: line {line + 1}: {error}; check the quotes in that row") from error
 
 
-def _is_quoted_tsv(path: str, text: str, skip: int) -> bool:
+def _is_quoted_tsv(path: str, skip: int) -> bool:
     """Spreadsheets quote a TSV's cells. Most other programs leave a quote as it is."""
-    if '"' not in text:
+    if not any('"' in line for line in read_lines(path)):
         return False
     try:
-        rows = csv.reader(islice(_lines(path, text), skip, None), delimiter="\t", strict=True)
+        rows = csv.reader(islice(read_lines(path), skip, None), delimiter="\t", strict=True)
         # A stray quote would swallow the rows after it.
         return not any("\n" in cell and "\t" in cell for cells in rows for cell in cells)
     except csv.Error:
         return False
 
 
-def _table_rows(path: str, text: str, skip: int, delimiter: str) -> Iterator[Row]:
-    rows = _cells(path, text, skip, delimiter)
+def _table_rows(path: str, skip: int, delimiter: str) -> Iterator[Row]:
+    rows = _cells(path, skip, delimiter)
     _, header = next(rows)
     columns = _columns(header)
     names = [_letters(name) for name in header]
@@ -137,9 +126,9 @@ def _table_rows(path: str, text: str, skip: int, delimiter: str) -> Iterator[Row
             yield line, cells[file], cells[label], cells[caption]
 
 
-def _headless_rows(path: str, text: str, skip: int, delimiter: str) -> Iterator[Row]:
+def _headless_rows(path: str, skip: int, delimiter: str) -> Iterator[Row]:
     """With no header, only a path and a number can be told apart."""
-    for line, (file, *rest) in _cells(path, text, skip, delimiter):
+    for line, (file, *rest) in _cells(path, skip, delimiter):
         label = rest[0] if rest else ""
         if any(rest[1:]) or (label and not _NUMBER.fullmatch(label)):
             raise UsageError(
@@ -149,8 +138,8 @@ def _headless_rows(path: str, text: str, skip: int, delimiter: str) -> Iterator[
         yield line, file, label, ""
 
 
-def _plain_rows(path: str, text: str, first_file: int, exists: Exists) -> Iterator[Row]:
-    for number, line in enumerate(_lines(path, text), 1):
+def _plain_rows(path: str, first_file: int, exists: Exists) -> Iterator[Row]:
+    for number, line in enumerate(read_lines(path), 1):
         file, label = line.strip(), ""
         if not file:
             continue
@@ -167,10 +156,10 @@ def _plain_rows(path: str, text: str, first_file: int, exists: Exists) -> Iterat
         yield number, file[1:-1] if file[0] == file[-1] == '"' else file, label, ""
 
 
-def _json_rows(path: str, text: str) -> Iterator[Row]:
+def _json_rows(path: str) -> Iterator[Row]:
     names: tuple[str, ...] = ()
     keys: list[str | None] = [None] * 3
-    for number, line in enumerate(_lines(path, text), 1):
+    for number, line in enumerate(read_lines(path), 1):
         if line.isspace():
             continue
         where = f"{path}: line {number}"

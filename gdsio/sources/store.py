@@ -4,6 +4,7 @@ import io
 import json
 import mmap
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,12 @@ from gdsio.columns import Array, Spans
 from gdsio.errors import MachineError, Reject, UsageError
 from gdsio.sources.catalog import Catalog, Container, Problem, Samples
 from gdsio.sources.kinds import cause_of
+from gdsio.sources.rejects import RejectLog, Rejects
+from gdsio.sources.spool import sweep
 from gdsio.storage.durable import sync, write_synced
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_BYTES_AT_ONCE = 1 << 20
 
 
 def save_catalog(catalog: Catalog, folder: str) -> None:
@@ -30,7 +34,8 @@ def save_catalog(catalog: Catalog, folder: str) -> None:
         ],
         "fields": catalog.fields,
         "classes": catalog.classes,
-        "rejects": [(reject.source, reject.member, reject.reason) for reject in catalog.rejects],
+        "rejects": len(catalog.rejects),
+        "reject_bytes": len(catalog.rejects.lines),
         "ignored": catalog.ignored,
         "problems": [(problem.kind, problem.source, problem.detail) for problem in catalog.problems],
         "lists": catalog.lists,
@@ -39,7 +44,8 @@ def save_catalog(catalog: Catalog, folder: str) -> None:
         os.makedirs(folder, exist_ok=True)
         for name, array in arrays.items():
             write_synced(Path(folder, f"{name}.npy"), _npy_pieces(array))
-        write_synced(Path(folder, "inline.bin"), [bytes(catalog.inline)])
+        write_synced(Path(folder, "inline.bin"), _pieces(catalog.inline))
+        write_synced(Path(folder, "rejects.jsonl"), _pieces(catalog.rejects.lines))
         write_synced(Path(folder, "catalog.json"), [json.dumps(record).encode()])
         sync(Path(folder))
     except OSError as error:
@@ -51,7 +57,7 @@ def load_catalog(folder: str) -> Catalog:
     try:
         with open(os.path.join(folder, "catalog.json"), "rb") as file:
             record = json.load(file)
-        if record["version"] == FORMAT_VERSION:
+        if record["version"] in (1, FORMAT_VERSION):
             return _catalog(folder, record)
     except OSError as error:
         raise UsageError(
@@ -59,9 +65,7 @@ def load_catalog(folder: str) -> Catalog:
         ) from error
     except (ValueError, KeyError, TypeError, EOFError) as error:
         raise UsageError(f"{folder}: the stored plan is damaged: {error}") from error
-    raise UsageError(
-        f"{folder}: the stored plan has format {record['version']}, and this gdsio reads {FORMAT_VERSION}"
-    )
+    raise UsageError(f"{folder}: the plan was stored by a newer gdsio (format {record['version']}); upgrade")
 
 
 def _arrays(samples: Samples) -> dict[str, Array]:
@@ -78,11 +82,16 @@ def _arrays(samples: Samples) -> dict[str, Array]:
     return arrays if samples.keys.buffer is samples.names.buffer else {**arrays, "keys": samples.keys.buffer}
 
 
-def _npy_pieces(array: Array) -> list[Any]:
+def _npy_pieces(array: Array) -> Iterator[Any]:
     """`np.save` would report a full disk without its cause."""
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
-    return [header.getvalue(), np.ascontiguousarray(array).view(np.uint8).data]
+    yield header.getvalue()
+    yield from _pieces(np.ascontiguousarray(array).view(np.uint8).data)
+
+
+def _pieces(data: Any) -> Iterator[Any]:
+    return (data[step] for step in sweep(len(data), _BYTES_AT_ONCE, data))
 
 
 def _catalog(folder: str, record: dict[str, Any]) -> Catalog:
@@ -98,11 +107,19 @@ def _catalog(folder: str, record: dict[str, Any]) -> Catalog:
         tuple(record["fields"]),
         _map(os.path.join(folder, "inline.bin"), record["inline_bytes"]),
         tuple(record["classes"]),
-        tuple(Reject(*values) for values in record["rejects"]),
+        _rejects(folder, record),
         record["ignored"],
         tuple(Problem(*values) for values in record["problems"]),
         tuple((path, digest) for path, digest in record["lists"]),
     )
+
+
+def _rejects(folder: str, record: dict[str, Any]) -> Rejects:
+    if record["version"] == 1:  # which held them in the record itself
+        log = RejectLog(None)
+        log.add(Reject(*values) for values in record["rejects"])
+        return log.finish()
+    return Rejects(_map(os.path.join(folder, "rejects.jsonl"), record["reject_bytes"]), record["rejects"])
 
 
 def _map(path: str, size: int) -> bytes | mmap.mmap:

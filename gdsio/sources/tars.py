@@ -4,13 +4,13 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from gdsio.columns import Ints, Records, Spans
+from gdsio.columns import Ints, Mask, Records, Spans
 from gdsio.errors import Reject
 from gdsio.sources.catalog import MEMBER, Container, Problem
 from gdsio.sources.dali import stale_index
@@ -108,16 +108,14 @@ class _Listing:
 
     def _group(self, names: Spans, summary: Part) -> tuple[Ints, Ints]:
         """Visible rows, ordered so that each group's are together, and the bounds of the groups."""
-        roots, wholes = _identities(names)
         visible = np.ones(len(names), np.bool_)
         for step in steps(0 if self.picture_field else len(names)):
             if len(names) <= FEW or _may_hide(without_dot_slash(packed(names[step]))):
                 visible[step] = [not _HIDDEN.search(b"/%s/" % name.lower()) for name in names[step].tolist()]
+        if hidden := len(names) - np.count_nonzero(visible):
+            summary.ignored["hidden"] = int(hidden)
+        leaders = _leaders(names, visible)
         rows = np.flatnonzero(visible)
-        if len(rows) < len(names):
-            summary.ignored["hidden"] = len(names) - len(rows)
-            roots, wholes = roots[rows], wholes[rows]
-        leaders = leaders_of(roots, wholes)
         strays = np.flatnonzero(leaders[1:] < leaders[:-1]) + 1
         if len(strays):
             example = os.fsdecode(self.table.name(rows[strays[0]]))
@@ -158,18 +156,24 @@ class _Listing:
         return make_part(self.container, names, families, places, self.table.faults, classifier)
 
 
-def _identities(names: Spans) -> tuple[Digests, Digests]:
-    """Numbers that are equal for members with the same root, and for those with the same name."""
-    roots, wholes = np.empty(len(names), np.uint64), np.empty(len(names), np.uint64)
+def _leaders(names: Spans, visible: Mask) -> Ints:
+    """For each visible member, the first of its group."""
     if len(names) <= FEW:
-        few = [name.removeprefix(b"./") for name in names.tolist()]
-        few_roots = list(map(root_of, few))
-        roots[:], wholes[:] = list(map(few_roots.index, few_roots)), list(map(few.index, few))
-        return roots, wholes
-    for step in steps(len(names)):
-        some = without_dot_slash(packed(names[step]))
-        roots[step], wholes[step] = digests_of(roots_of(some)), digests_of(some)
-    return roots, wholes
+        few = [name.removeprefix(b"./") for name in names[visible].tolist()]
+        roots = list(map(root_of, few))
+        repeats = np.array(list(map(few.index, few)), np.uint64) if len(set(few)) < len(few) else None
+        return leaders_of(np.array(list(map(roots.index, roots)), np.uint64), repeats)
+
+    def digests(part_of: Callable[[Spans], Spans]) -> Digests:
+        found = np.empty(len(names), np.uint64)
+        for step in steps(len(names)):
+            found[step] = digests_of(part_of(without_dot_slash(packed(names[step]))))
+        return found[visible]
+
+    wholes = np.sort(digests(lambda whole: whole))
+    any_repeats = (wholes[1:] == wholes[:-1]).any()
+    del wholes  # a large tar peaks in what follows
+    return leaders_of(digests(roots_of), digests(lambda whole: whole) if any_repeats else None)
 
 
 def _may_hide(names: Spans) -> bool:

@@ -1,12 +1,13 @@
-"""Time and peak memory of listing sources, which never opens a picture.
+"""Time and peak memory of `convert` up to its first picture: for a new job, and for one that resumes.
 
     python -m tests.benchmarks.planning --samples 1000000 10000000
 
-Each case runs in a fresh process with 256 descriptors. Tars and folders are reached many times through
-links, so that ten million samples need little disk. The files are in the page cache.
+Each is a fresh process with 256 descriptors. Tars and folders are reached many times through links where
+the layout allows, so that ten million samples need little disk. The files are in the page cache.
 """
 
 import argparse
+import hashlib
 import json
 import os
 import resource
@@ -17,8 +18,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from gdsio.parallel import ProcessPool
-from gdsio.sources import list_sources, load_catalog, save_catalog
+from gdsio import convert
+from tests.benchmarks.targets import PLANNING_BYTES
 
 SHARD = 10_000
 
@@ -41,11 +42,11 @@ def shards(root, samples, fields=("jpg",)):
 
 
 def shards_with_sidecars(root, samples):
-    return shards(root, samples, ("jpg", "json", "txt"))
+    return shards(root, samples, ("jpg", "cls", "json", "txt", "npy", "seg.png"))
 
 
 def one_tar(root, samples):
-    write_tar(root / "one.tar", samples, ("jpg",))
+    write_tar(root / "one.tar", samples, ("jpg", "json", "txt"))
     return root / "one.tar"
 
 
@@ -59,16 +60,40 @@ def folders(root, samples):
     return root / "train"
 
 
-def labelled_list(root, samples):
+def pattern(root, samples):
+    return folders(root, samples) / "*/*.JPEG"
+
+
+def one_folder(root, samples):
+    """Pictures and captions that are named by a SHA-256."""
+    (root / "all").mkdir()
+    for number in range(samples):
+        for extension in ("jpg", "txt"):
+            os.mknod(f"{root}/all/{hashlib.sha256(b'%d' % number).hexdigest()}.{extension}")
+    return root / "all"
+
+
+def folder_each(root, samples):
+    for number in range(samples):
+        os.makedirs(folder := f"{root}/items/{number // SHARD:04d}/{number:09d}")
+        os.mknod(f"{folder}/front.jpg")
+    return root / "items"
+
+
+def captioned_list(root, samples):
+    """With labels and captions of 300 characters. One file in ten is missing."""
     folders(root, samples)
-    with open(root / "train/list.txt", "w") as file:
+    with open(root / "train/list.csv", "w", encoding="utf-8") as file:
+        file.write("path,label,caption\n")
         for number in range(samples):
             label, picture = divmod(number, SHARD)
-            file.write(f"n{label:08d}/n01440764_{picture:05d}.JPEG {label}\n")
-    return root / "train/list.txt"
+            name = f"n01440764_{picture:05d}" if number % 10 else f"missing_{picture}"
+            file.write(f"n{label:08d}/{name}.JPEG,{label},{f'Picture {number} 🐟':.<300}\n")
+    return root / "train/list.csv"
 
 
-CASES = {case.__name__: case for case in (shards, shards_with_sidecars, one_tar, folders, labelled_list)}
+LAYOUTS = shards, shards_with_sidecars, one_tar, folders, pattern, one_folder, folder_each, captioned_list
+CASES = {case.__name__: case for case in LAYOUTS}
 
 
 def peak_bytes():
@@ -76,45 +101,41 @@ def peak_bytes():
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def timed(function, *args, **options):
-    started = time.perf_counter()
-    return function(*args, **options), time.perf_counter() - started
-
-
-def measure(source, plan, workers):
+def plan(source, dest):
+    """With one worker, this process holds all the memory."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-    before = peak_bytes()
-    with ProcessPool(workers) as pool:
-        catalog, listing = timed(list_sources, [source], pool=pool)
-        save_catalog(catalog, plan)
-        peak, samples = peak_bytes() - before, len(catalog.samples)
-        _, loading = timed(load_catalog, plan)
-    print(json.dumps([samples, listing, peak / samples, loading]))
+    started, before = time.perf_counter(), peak_bytes()
+
+    def planned(done, total):
+        print(json.dumps([time.perf_counter() - started, peak_bytes() - before]))
+        sys.exit()
+
+    convert(source, dest, device="cpu", workers=1, progress=planned)
+
+
+def measure(source, dest):
+    """Seconds, and the bytes by which the process grew at most."""
+    command = [sys.executable, "-m", __spec__.name, "--plan", source, dest]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--samples", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--samples", type=int, nargs="+", default=[1_000_000])
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--workers", type=int, default=0, help="with 0, one process holds all the memory")
-    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--plan", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.measure:
-        measure(*options.measure, options.workers)
-        return
-    print("| Case | Samples | Listing | Peak bytes a sample | Loading the plan |")
-    print("|---|---|---|---|---|")
+    if options.plan:
+        plan(*options.plan)
+    print("| Case | Samples | Planning | Bytes a sample | Resuming | Bytes a sample | |\n" + "|---" * 7 + "|")
     for case in options.cases:
         for count in options.samples:
             with tempfile.TemporaryDirectory() as root:
                 source = CASES[case](Path(root), count)
-                command = [sys.executable, "-m", __spec__.name, f"--workers={options.workers}", "--measure"]
-                output = subprocess.check_output([*command, source, f"{root}/plan"])
-            samples, listing, peak, loading = json.loads(output)
-            print(
-                f"| {case} | {samples:,} | {listing:.2f} s | {peak:.0f} | {loading * 1000:.0f} ms |",
-                flush=True,
-            )
+                runs = [measure(source, f"{root}/out") for _ in ("new", "resumed")]
+            cells = " | ".join(f"{seconds:.1f} s | {peak / count:.0f}" for seconds, peak in runs)
+            verdict = "met" if max(peak for _, peak in runs) <= PLANNING_BYTES * count else "MISSED"
+            print(f"| {case} | {count:,} | {cells} | {verdict} |", flush=True)
 
 
 if __name__ == "__main__":

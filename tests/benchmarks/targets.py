@@ -36,6 +36,7 @@ AT_MOST = [
         for kind in ("host_gib", "gpu_gib")
     ),
 ]
+PLANNING_BYTES = 300  # a sample, at the peak of planning or resuming a million or more
 
 
 def figure(results, name):

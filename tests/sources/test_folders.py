@@ -136,7 +136,7 @@ def test_a_forbidden_folder_is_a_reject_and_a_failing_disk_is_not(tmp_path, monk
     make_files(tmp_path, "a/1.jpg", "b/1.jpg")
     fail_scanning(monkeypatch, "a", errno.EACCES)
     catalog = listed(tmp_path)
-    assert (catalog.samples.labels.tolist(), catalog.rejects[0].source) == ([1], str(tmp_path / "a"))
+    assert (catalog.samples.labels.tolist(), catalog.rejects.first.source) == ([1], str(tmp_path / "a"))
     fail_scanning(monkeypatch, "b", errno.EIO)
     with pytest.raises(MachineError, match="Input/output error"):
         listed(tmp_path)

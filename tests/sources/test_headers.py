@@ -108,7 +108,7 @@ def test_an_oversized_name_is_refused(tmp_path):
     for length, cause in [(5000, "limit of 4096"), (2 << 20, "limit of 1048576")]:
         catalog = listed(make_tar(tmp_path / "a.tar", "a.jpg", ("x" * length + ".jpg", b"")))
         assert list(contents(catalog)) == ["a"]
-        assert cause in catalog.rejects[0].reason
+        assert cause in catalog.rejects.first.reason
 
 
 @pytest.mark.skipif(not shutil.which("tar"), reason="needs the tar program")

@@ -54,7 +54,7 @@ def read(tmp_path):
 )
 def test_every_way_of_saving_a_list(read, text, expected, encoding, newline):
     catalog = read(text.replace("\n", newline), encoding)
-    assert (contents(catalog), catalog.rejects, catalog.classes) == (expected, (), ())
+    assert (contents(catalog), len(catalog.rejects), catalog.classes) == (expected, 0, ())
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gdsio.errors import MachineError, UsageError
-from gdsio.sources import Changes, Unpacker, changes_since, load_catalog, save_catalog, unpack
+from gdsio.sources import Unpacker, changes_since, load_catalog, save_catalog, unpack
 from tests.sources.build import INLINE_POOL, contents, listed, make_files, make_tar
 
 
@@ -29,7 +29,9 @@ def test_a_catalog_comes_back_as_it_was_saved(tmp_path, sources):
     loaded = load_catalog(str(tmp_path / "plan"))
     assert list(contents(loaded).items()) == list(contents(catalog).items())
     assert np.array_equal(loaded.samples.labels, [0, 0, 1, -1, -1, -1, -1])
-    assert dataclasses.replace(loaded, samples=catalog.samples, inline=loaded.inline[:]) == catalog
+    assert list(loaded.rejects) == list(catalog.rejects) and len(loaded.rejects) == len(catalog.rejects)
+    same = {"samples": catalog.samples, "rejects": catalog.rejects, "inline": loaded.inline[:]}
+    assert dataclasses.replace(loaded, **same) == catalog
     assert catalog.rejects and catalog.problems and catalog.ignored
 
 
@@ -62,14 +64,15 @@ def test_changes(tmp_path, sources):
     for name in ("f/cat/1.txt", "s2.tar"):
         os.utime(tmp_path / name, (1, 1))
     (tmp_path / "list.csv").write_text("path,label,caption\nx.jpg,owl,howdy\n")
-    expected = (
-        ["f/dog/2.txt", "f/dog/3.jpg", "f/new.tar"],
-        ["f/cat/\udcff.jpg", "s1.tar"],
-        ["f/cat/1.txt", "f/dog/link.jpg", "list.csv", "s2.tar"],
-    )
-    assert changes_since(catalog, sources, pool=INLINE_POOL) == Changes(
-        *([str(tmp_path / name) for name in names] for names in expected)
-    )
+    expected = {
+        "added": ["f/dog/2.txt", "f/dog/3.jpg", "f/new.tar"],
+        "removed": ["f/cat/\udcff.jpg", "s1.tar"],
+        "changed": ["f/cat/1.txt", "f/dog/link.jpg", "list.csv", "s2.tar"],
+    }
+    found = changes_since(catalog, sources, pool=INLINE_POOL)
+    assert {kind: (each.count, each.examples) for kind, each in found.items()} == {
+        kind: (len(names), [str(tmp_path / name) for name in names[:3]]) for kind, names in expected.items()
+    }
 
 
 @pytest.fixture

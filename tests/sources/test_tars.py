@@ -39,7 +39,7 @@ def test_grouping(tmp_path, members, samples, ignored):
         for key, items in samples.items()
     }
     assert list(contents(catalog).items()) == list(expected.items())
-    assert (catalog.ignored, catalog.rejects) == (ignored, ())
+    assert (catalog.ignored, len(catalog.rejects)) == (ignored, 0)
 
 
 def test_a_large_shuffled_tar_with_repeats_keeps_its_samples_whole(tmp_path, monkeypatch):
@@ -100,7 +100,7 @@ def test_damage_is_named(tmp_path, spoil, cause):
     path.write_bytes(spoil(path.read_bytes()))
     catalog = listed(path)
     assert keys_of(catalog) == ["a"]
-    assert cause in catalog.rejects[0].reason
+    assert cause in catalog.rejects.first.reason
 
 
 def test_tars_joined_end_to_end_are_read_through(tmp_path):

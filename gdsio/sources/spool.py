@@ -1,0 +1,90 @@
+"""Keeping a listing's bulk on disk, so that names, sidecars and captions cost it no memory."""
+
+import contextlib
+import mmap
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gdsio.columns import Array
+from gdsio.storage.durable import disk_errors
+
+_HELD_BYTES = 1 << 20
+_RELEASES = 128  # each walks the whole mapping, so their number must not grow with it
+
+
+class Spool:
+    """Bytes that grow at the end: in a nameless file in `folder`, or in memory if that is None."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._file: IO[bytes] | None = None
+        self._held, self._written = bytearray(), 0
+
+    def __len__(self) -> int:
+        return self._written + len(self._held)
+
+    def append(self, data: bytes) -> slice:
+        start = len(self)
+        self._held += data
+        if self._folder and len(self._held) > _HELD_BYTES:
+            self._flush()
+        return slice(start, len(self))
+
+    def overwrite(self, start: int, data: bytes) -> None:
+        if self._file:
+            self._flush()
+            self._write(start, data)
+        else:
+            self._held[start : start + len(data)] = data
+
+    def read(self, where: slice) -> bytes:
+        return bytes(self.view()[where].data)
+
+    def view(self, dtype: DTypeLike = np.uint8) -> Array:
+        """What is here now. Its pages leave the process with it, and it must be gone before an `append`."""
+        return np.frombuffer(self.contents() if self._file else self._held, dtype)
+
+    def contents(self) -> bytes | mmap.mmap:
+        if not self._file:
+            return bytes(self._held)
+        self._flush()
+        return mmap.mmap(self._file.fileno(), len(self), access=mmap.ACCESS_READ)
+
+    def _flush(self) -> None:
+        self._write(self._written, self._held)
+        self._held, self._written = bytearray(), len(self)
+
+    def _write(self, start: int, data: bytes | bytearray) -> None:
+        assert self._folder
+        with disk_errors(self._folder):
+            if not self._file:
+                self._file = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            done = 0
+            while done < len(data):
+                done += os.pwrite(self._file.fileno(), memoryview(data)[done:], start + done)
+
+
+def sweep(total: int, step: int, *columns: Any) -> Iterator[slice]:
+    """Slices up to `total`. Those of `columns` that are mapped give up their pages along the way."""
+    starts = range(0, total, step)
+    for number, start in enumerate(starts, 1):
+        yield slice(start, min(start + step, total))
+        if number % (len(starts) // _RELEASES + 1) == 0:
+            for column in columns:
+                _release(column)
+
+
+def _release(column: Any) -> None:
+    while isinstance(column, np.ndarray | memoryview):
+        column = column.obj if isinstance(column, memoryview) else column.base
+    if isinstance(column, mmap.mmap):
+        with contextlib.suppress(OSError):  # as when the program has locked its memory
+            column.madvise(mmap.MADV_DONTNEED)

@@ -1,0 +1,93 @@
+"""What only large sources reach, tried on small ones by lowering the thresholds."""
+
+import errno
+import os
+import random
+import tracemalloc
+
+import pytest
+
+from gdsio.errors import MachineError
+from gdsio.sources import catalog, changes_since, piles, rejects, save_catalog, spool
+from tests.benchmarks import planning
+from tests.outputs import visible_files
+from tests.sources.build import INLINE_POOL, keys_of, listed, make_files, make_tar
+
+
+def lower_thresholds(monkeypatch):
+    monkeypatch.setattr(spool, "_HELD_BYTES", 40)
+    monkeypatch.setattr(piles, "_BLOCK", 2)
+    monkeypatch.setattr(piles, "_SORTED_AT_ONCE", 5)
+    monkeypatch.setattr(rejects, "_BYTES_AT_ONCE", 50)
+    monkeypatch.setattr(catalog, "STEP", 3)
+    monkeypatch.setattr("gdsio.sources.names.STEP", 3)
+
+
+@pytest.fixture
+def sources(tmp_path):
+    stems = [
+        f"f/{folder}/{name}" for folder in ("a", "a-b", "a/b", "é") for name in ("1", "1-1", "\udcff", "x y")
+    ]
+    make_files(tmp_path, *(f"{stem}.{tail}" for stem in stems for tail in ("jpg", "txt", "seg.png")))
+    rows = (f"f/a/{number % 3}.jpg,{'é' if number % 2 else 'a'},says {number} 🐟\n" for number in range(20))
+    (tmp_path / "list.csv").write_text(
+        "path,label,caption\n" + "".join(rows) + "https://a/b.jpg,a,\n", "utf-8"
+    )
+    make_tar(tmp_path / "s.tar", *(f"{number % 7}.{tail}" for number in range(30) for tail in ("jpg", "cls")))
+    (tmp_path / "scratch").mkdir()
+    return [str(tmp_path / name) for name in ("f", "list.csv", "f/**/*", "s.tar")]
+
+
+@pytest.mark.parametrize("naming", ["keys", "paths"])
+def test_a_spooled_listing_gives_the_same_plan(tmp_path, sources, monkeypatch, naming):
+    small = listed(*sources, naming=naming)
+    save_catalog(small, str(tmp_path / "small"))
+    expected = list(small.rejects)
+    lower_thresholds(monkeypatch)
+    large = listed(*sources, naming=naming, scratch=tmp_path / "scratch")
+    save_catalog(large, str(tmp_path / "large"))
+    assert not isinstance(large.inline, bytes) and not os.listdir(tmp_path / "scratch")
+    assert visible_files(tmp_path / "large") == visible_files(tmp_path / "small")
+    assert list(large.rejects) == expected and len(expected) == 14
+    assert [key for window in large.samples.windows() for key in window.keys.tolist()] == list(
+        map(os.fsencode, keys_of(small))
+    )
+    assert not changes_since(large, sources, pool=INLINE_POOL, scratch=tmp_path / "scratch")
+
+
+def test_a_full_disk_under_a_listing_is_a_fault_of_the_machine(tmp_path, sources, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    lower_thresholds(monkeypatch)
+    monkeypatch.setattr(os, "pwrite", full)
+    with pytest.raises(MachineError, match=r"cannot write .*scratch: No space left"):
+        listed(*sources, scratch=tmp_path / "scratch")
+
+
+@pytest.mark.parametrize("count", [0, 4, 5, 6, 10, 333])
+def test_piles_sort_as_sorted_does(monkeypatch, count):
+    lower_thresholds(monkeypatch)
+    chance = random.Random(count)
+    paths = ["".join(chance.choices("ab/.-é🐟\udcff", k=chance.randrange(1, 6))) for _ in range(count)]
+    assert list(piles.Pile(paths)) == paths and len(piles.Pile(paths)) == count
+    assert list(piles.in_sorted_order(paths, os.path.split)) == sorted(paths, key=os.path.split)
+
+
+@pytest.mark.parametrize("layout", [planning.captioned_list, planning.shards_with_sidecars])
+def test_captions_and_sidecars_take_no_memory_to_plan(tmp_path, monkeypatch, layout):
+    def peak(samples):
+        (root := tmp_path / str(samples)).mkdir()
+        source = layout(root, samples)
+        tracemalloc.start()
+        try:
+            save_catalog(listed(source, scratch=tmp_path), str(root / "plan"))
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    monkeypatch.setattr(planning, "SHARD", 500)
+    monkeypatch.setattr(spool, "_HELD_BYTES", 4096)
+    monkeypatch.setattr("gdsio.sources.names.STEP", 500)
+    monkeypatch.setattr("gdsio.sources.lists.PART_FILES", 500)
+    assert peak(6000) - peak(2000) < 4000 * 100
