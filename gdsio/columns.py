@@ -45,6 +45,13 @@ def split_by_weight(weights: Ints, budget: int, most: int | None = None) -> Iter
         start = stop
 
 
+def split_evenly(weights: Ints, budget: int, most: int | None = None) -> Iterator[slice]:
+    """As `split_by_weight`, but with no small remainder at the end."""
+    total = int(weights.sum())
+    even = total // max(1, -(-total // budget)) + int(weights.max(initial=0))
+    return split_by_weight(weights, min(budget, even), most)
+
+
 @dataclass(frozen=True)
 class Spans:
     """Byte strings that lie anywhere in one flat uint8 buffer, on the host or on a GPU.

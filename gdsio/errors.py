@@ -28,6 +28,11 @@ class BadInputError(GdsioError):
     """An input cannot be converted, and `on_error` is "stop"."""
 
 
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error."""
+    return next(filter(str.strip, str(error).splitlines()), type(error).__name__).strip()
+
+
 @dataclass(frozen=True)
 class Reject:
     """An input that gave no picture: a file, or a `member` of the tar `source`."""

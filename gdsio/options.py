@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from gdsio.errors import UsageError
+from gdsio.parallel import usable_cores
 
 Parser = Callable[[Any], Any]
 Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -242,6 +243,10 @@ class Hardware(Group):
     encode_on: str = _option("auto", one_of("auto", "gpu", "cpu"))
     io: str = _option("auto", one_of("auto", "gds", "cufile", "compat"))
     workers: int | None = _option(None, optional(whole_number(1)))
+
+    def cores(self, shared_by: int = 1) -> int:
+        """How many to use, where so many processes share the machine."""
+        return self.workers or max(1, usable_cores() // shared_by)
 
 
 @dataclass(frozen=True)

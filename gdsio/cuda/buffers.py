@@ -44,9 +44,8 @@ class _Pool:
             return block
         size = round_up(wanted, 1 << (wanted.bit_length() - 3))  # the next batch may be a little larger
         with waiting():
-            self._pop(
-                wanted // _MOST_WASTE, wanted
-            )  # which the new block replaces, so the pool does not creep
+            # The new block replaces a smaller one, so that the pool does not creep.
+            self._pop(wanted // _MOST_WASTE, wanted)
             return _Block(size, allocate(size))
 
     def _pop(self, least: int, most: int) -> _Block | None:
@@ -82,13 +81,22 @@ def _give_back(reference: "weakref.ref[_Pool]", block: _Block) -> None:
         pool._returned.append(block)
 
 
-class PinnedPool(_Pool):
+def _page_locked(nbytes: int) -> Any:
+    from cupy import cuda
+
+    return cuda.PinnedMemoryPointer(cuda.PinnedMemory(nbytes), 0)
+
+
+def pin(nbytes: int) -> Bytes:
     """Page-locked host memory, which costs about a second per GiB to make."""
+    return np.frombuffer(_page_locked(nbytes), np.uint8, nbytes)
+
+
+class PinnedPool(_Pool):
+    """Page-locked host memory, for any stream."""
 
     def take(self, nbytes: int) -> Bytes:
-        from cupy import cuda
-
-        block = self._block(nbytes, lambda size: cuda.PinnedMemoryPointer(cuda.PinnedMemory(size), 0))
+        block = self._block(nbytes, _page_locked)
         array = np.frombuffer(block.memory, np.uint8, nbytes)
         self._return_with(array, block)
         return array

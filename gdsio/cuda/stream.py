@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from gdsio.columns import Array, Bytes, round_up
 from gdsio.cuda.buffers import PinnedPool
-from gdsio.errors import GpuMemoryError, MachineError
+from gdsio.errors import GpuMemoryError, MachineError, first_line
 from gdsio.parallel import waiting
 
 Dimensions = int | tuple[int, ...]
@@ -39,7 +39,7 @@ def cuda_errors() -> Iterator[None]:
     except Exception as error:
         if not type(error).__module__.startswith("cupy"):
             raise
-        cause = str(error).strip().split("\n")[0]
+        cause = first_line(error)
         if isinstance(error, MemoryError) or any(name in cause for name in _OUT_OF_MEMORY):
             raise GpuMemoryError(f"the GPU is out of memory: {cause}") from error
         raise MachineError(f"CUDA failed: {cause}") from error
@@ -158,9 +158,11 @@ class Stream:
         start, self._staged = self._staged, self._staged + round_up(nbytes, _STAGING_ALIGNMENT)
         return self._staging[start : start + nbytes]
 
-    def download(self, array: Array, dtype: DTypeLike | None = None) -> NDArray[Any]:
+    def download(
+        self, array: Array, dtype: DTypeLike | None = None, into: Bytes | None = None
+    ) -> NDArray[Any]:
         """A contiguous GPU array as a flat host array of its own dtype or of `dtype`. Waits for it."""
-        host = self.pinned.take(array.nbytes)
+        host = self.pinned.take(array.nbytes) if into is None else into[: array.nbytes]
         if array.nbytes:
             array.data.copy_to_host_async(host.ctypes.data, array.nbytes, self._stream)
         self.synchronize()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from gdsio.storage.proof_child import first_line
+from gdsio.errors import first_line
 
 Status = Literal["ok", "warn", "fail", "unknown", "skip"]
 Facts = TypeVar("Facts")

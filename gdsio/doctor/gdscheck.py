@@ -9,8 +9,9 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from gdsio.errors import first_line
 from gdsio.storage import proof
-from gdsio.storage.proof_child import first_line, run_in_child
+from gdsio.storage.proof_child import run_in_child
 from gdsio.storage.proof_system import system_path
 
 _HEADINGS = ("ENVIRONMENT", "DRIVER CONFIGURATION", "CUFILE CONFIGURATION", "GPU INFO", "PLATFORM INFO")

@@ -9,12 +9,13 @@ from typing import Any
 from gdsio.cuda import driver
 from gdsio.doctor import codec_trials
 from gdsio.doctor.places import Place
+from gdsio.errors import first_line
 from gdsio.options import Hardware
 from gdsio.pipeline.choice import Choice, choose
 from gdsio.storage import proof
 from gdsio.storage.kvikio_files import Route
 from gdsio.storage.proof import Proof
-from gdsio.storage.proof_child import first_line, run_in_child, side_by_side
+from gdsio.storage.proof_child import run_in_child, side_by_side
 from gdsio.storage.proof_system import system_path
 
 ROUTES: tuple[Route, ...] = ("gds", "cufile", "compat")

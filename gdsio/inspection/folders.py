@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from gdsio.inspection.result import Problem, problem
 from gdsio.sinks.indexes import WIDS_INDEX
 from gdsio.sinks.ledger import REJECTS
-from gdsio.sources import Catalog
+from gdsio.sources import Catalog, inputs
 from gdsio.sources.kinds import TAR_SUFFIXES, cause_of, has_tar_name, is_hidden
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})((?:-of-([0-9]{1,18}))?)(\.[a-z][a-z2.]*)", re.DOTALL)
@@ -56,7 +56,7 @@ class ShardFolder:
 
     @property
     def is_job(self) -> bool:
-        return os.path.isfile(os.path.join(self.path, ".gdsio/plan/job.json"))
+        return inputs.is_job(self.path)
 
     @property
     def may_skip_numbers(self) -> bool:

@@ -15,7 +15,7 @@ from gdsio.inspection.result import Inspection, Problem, Range, problem
 from gdsio.inspection.shards import check_shards
 from gdsio.inspection.survey import Progress, Survey, Surveyor
 from gdsio.options import Hardware, Sources, check, source_list, switch
-from gdsio.parallel import ProcessPool, usable_cores
+from gdsio.parallel import ProcessPool
 from gdsio.sources import Catalog, list_sources
 
 
@@ -43,7 +43,7 @@ def inspect(
     sheet = None if preview is None else Path(os.path.abspath(preview))
     if sheet:
         check_sheet_path(sheet)
-    with ProcessPool(hardware.workers or usable_cores()) as pool:
+    with ProcessPool(hardware.cores()) as pool:
         catalog = _list(paths, pool, needs_tars=write_index)
         surveyor = Surveyor(catalog, hardware, pool)
         survey = surveyor.decode(progress) if decode else surveyor.sample()

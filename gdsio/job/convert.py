@@ -20,7 +20,6 @@ from gdsio.job.report import Account, Report, Watcher
 from gdsio.job.settings import Settings, read_config
 from gdsio.job.workers import Assignment, Outcome, choose_for, on_device, run_on_gpus
 from gdsio.options import Sources, source_list
-from gdsio.parallel import usable_cores
 from gdsio.pipeline import Choice
 from gdsio.sinks.destination import Destination
 from gdsio.sinks.ledger import UnitResult
@@ -90,7 +89,7 @@ class _Run:
         hardware = self._settings.hardware
         if hardware.device in ("auto", "cuda") and (cards := driver.query().cards):
             self._gpu = self._part.local_rank % len(cards)
-        cores = hardware.workers or max(1, usable_cores() // self._part.local_count)
+        cores = hardware.cores(self._part.local_count)
         self._settings = on_device(self._settings, hardware.device, cores)
 
     def _choose(self, reads: Sequence[str] = ()) -> Choice:

@@ -12,7 +12,7 @@ from typing import Any
 from gdsio.errors import UsageError
 from gdsio.job.plan import Plan
 from gdsio.job.settings import Settings
-from gdsio.parallel import ProcessPool, usable_cores
+from gdsio.parallel import ProcessPool
 from gdsio.pipeline.entries import output_names
 from gdsio.sinks.destination import Destination, is_reserved
 from gdsio.sinks.presence import POLL_SECONDS, Presence
@@ -139,7 +139,7 @@ class Planner:
         return "; ".join(told) or None
 
     def _pool(self) -> ProcessPool:
-        return ProcessPool(self._settings.hardware.workers or usable_cores())
+        return ProcessPool(self._settings.hardware.cores())
 
 
 def _some(names: Sequence[str], count: int) -> str:

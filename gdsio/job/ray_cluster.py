@@ -13,7 +13,7 @@ import urllib.parse
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from gdsio.errors import GdsioError, MachineError, UnavailableError
+from gdsio.errors import GdsioError, MachineError, UnavailableError, first_line
 from gdsio.job.plan import Plan
 from gdsio.job.workers import Assignment, Outcome, Worker, bundles, on_device
 from gdsio.options import Hardware
@@ -62,7 +62,7 @@ def _connected(address: str) -> Iterator[Any]:
         _knock(address)
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
     except (OSError, ValueError, RuntimeError, ImportError) as error:
-        raise UnavailableError(f"cannot use Ray at {address}: {_first_line(error)}") from error
+        raise UnavailableError(f"cannot use Ray at {address}: {first_line(error)}") from error
     finally:
         if on_sigterm is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray puts in its own, which exits with 15
@@ -78,10 +78,6 @@ def _knock(address: str) -> None:
     place = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
     if place.port:
         socket.create_connection((place.hostname, place.port), _CONNECT_SECONDS).close()
-
-
-def _first_line(error: BaseException) -> str:
-    return str(error).strip().split("\n")[0]
 
 
 def _nodes(ray: Any) -> list[Resources]:
@@ -174,5 +170,5 @@ def _outcome(ray: Any, reference: object) -> Outcome:
     except ray.exceptions.RayError as error:
         if isinstance(cause := getattr(error, "cause", None), GdsioError):
             raise cause from None
-        raise MachineError(f"a Ray actor failed: {_first_line(cause or error)}") from error
+        raise MachineError(f"a Ray actor failed: {first_line(cause or error)}") from error
     return outcome

@@ -14,6 +14,7 @@ from gdsio.job.maker import Step
 from gdsio.job.parts import Part
 from gdsio.job.plan import Plan
 from gdsio.job.settings import Settings
+from gdsio.options import Pixels
 from gdsio.pipeline import Choice
 from gdsio.pipeline.tally import Tally, route_taken
 from gdsio.sinks.ledger import UnitResult
@@ -158,6 +159,8 @@ class Account:
             hints.append(f"GPUDirect Storage is not used: {self.choice.route_reason}")
         if settings.dataset.to == "files" and settings.hardware.io in ("gds", "cufile"):
             hints.append("loose files are always written with plain calls, whatever io says")
+        if not settings.pixels.resize and settings.pixels.fit != Pixels.fit:
+            hints.append(f"fit {settings.pixels.fit} does nothing without resize")
         if settings.running.dry_run and settings.running.ray:
             hints.append("a dry run does not connect to Ray, so the device that it would use is not known")
         covered = tally.decoded_by["nvimgcodec"] > _WORTH_A_HINT_SHARE * tally.decoded_by.total()

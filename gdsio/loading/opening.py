@@ -14,7 +14,6 @@ from gdsio.errors import UnavailableError
 from gdsio.loading.epochs import Seat
 from gdsio.loading.settings import PictureSettings
 from gdsio.options import Hardware
-from gdsio.parallel import usable_cores
 from gdsio.pipeline import Choice, Engine, choose, open_engine
 from gdsio.pipeline.choice import gpu_wish
 
@@ -36,7 +35,7 @@ class Opener:
 
     def open(self, seat: Seat, *, forked: bool, reads: Sequence[str] = ()) -> Engine:
         hardware = _possible_here(self._settings.hardware, forked)
-        workers = hardware.workers or max(1, usable_cores() // seat.neighbours)
+        workers = hardware.cores(seat.neighbours)
         choice = choose(dataclasses.replace(hardware, workers=workers), reads=reads, default_gpu=seat.gpu)
         if choice.fallback and not self.choice:
             _log.warning("running on the CPU: %s", choice.fallback)

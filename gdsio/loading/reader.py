@@ -30,7 +30,7 @@ from gdsio.options import (
     switch,
     whole_number,
 )
-from gdsio.parallel import ProcessPool, usable_cores
+from gdsio.parallel import ProcessPool
 from gdsio.pipeline.tally import Tally, route_taken
 from gdsio.sources import list_sources
 
@@ -92,7 +92,7 @@ class Epochs(Closing, Generic[Item]):
         self._delivery = Delivery(self.batch_size, settings.form, prefetch, place, self._places_labels)
         self._opener = Opener(_reading_into_gpu(settings) if place == "gpu" else settings)
         self._rejects, labelling = RejectList(on_error), Dataset.pick({"labels": labels}).labels
-        with ProcessPool(settings.hardware.workers or usable_cores()) as pool:
+        with ProcessPool(settings.hardware.cores()) as pool:
             self._catalog = list_sources(source_list(sources), labels=labelling, pool=pool)
         for reject in self._catalog.rejects:
             self._rejects.add(reject, reject)

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from gdsio.codec import nvimgcodec
 from gdsio.cuda import driver
 from gdsio.cuda.stream import on_device
-from gdsio.errors import UnavailableError
+from gdsio.errors import UnavailableError, first_line
 from gdsio.options import Encoding, Hardware
-from gdsio.parallel import usable_cores
 from gdsio.storage import proof
 from gdsio.storage.kvikio_files import Route
 
@@ -53,7 +52,7 @@ def choose(
     `encoding` and `box` describe the output, if there is any. `reads` are the tars or folders to be read,
     and `writes` is the folder that shards go to.
     """
-    cores = hardware.workers or usable_cores()
+    cores = hardware.cores()
     device = f"cuda:{default_gpu}" if hardware.device in ("auto", "cuda") else hardware.device
     resident = hardware.codec == "resident"
     needs_library = not resident or (encoding is not None and encoding.format != "jpeg")
@@ -111,7 +110,7 @@ def gpu_problem(device: str, needs_nvimgcodec: bool) -> str | None:
     try:
         _load_packages(_devices(device, found)[0], needs_nvimgcodec)
     except Exception as error:  # missing libraries surface as ImportError, OSError and several of CuPy's own
-        cause = next(filter(str.strip, str(error).splitlines()), type(error).__name__).strip()
+        cause = first_line(error)
         extra = f"cu{min(found.cuda[0], 13)}"
         return f"the GPU packages do not load ({cause}); install gdsio with its [{extra}] extra"
     return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from gdsio.codec import nvimgcodec
 from gdsio.codec.resident import decoder as resident
-from gdsio.columns import Ints, Mask, Records, Spans, split_by_weight
+from gdsio.columns import Ints, Mask, Records, Spans, split_evenly
 from gdsio.cuda.gpu import Gpu
 from gdsio.cuda.spans import to_gpu, to_host
 from gdsio.cuda.stream import Stream
@@ -38,9 +38,7 @@ class Consumer(Protocol):
 
 def in_groups(gpu: Gpu, weights: Ints, budget: int, work: Callable[[slice], None]) -> None:
     """Do `work` on even runs within `budget`, and on smaller ones when GPU memory runs out all the same."""
-    total = int(weights.sum())
-    even = min(budget, total // max(1, -(-total // budget)) + int(weights.max(initial=0)))
-    left = list(split_by_weight(weights, even, nvimgcodec.MOST_IMAGES))[::-1]
+    left = list(split_evenly(weights, budget, nvimgcodec.MOST_IMAGES))[::-1]
     while left:
         group = left.pop()
         try:
@@ -88,9 +86,8 @@ class GpuDecoding:
         def decode_or_leave(group: slice) -> None:
             try:
                 decode(group)
-            except (
-                GpuMemoryError
-            ):  # a picture too large for this GPU may still fit once the CPU has resized it
+            except GpuMemoryError:
+                # A picture too large for this GPU may still fit once the CPU has resized it.
                 if group.stop - group.start > 1:
                     raise
 

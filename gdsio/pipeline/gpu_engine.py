@@ -49,7 +49,7 @@ class GpuEngine(Engine):
         # nvImageCodec's files are read to the host, and their copy for the gate lies in the workspace.
         self._workspace = budget + (0 if choice.codec == "resident" else self.batch_bytes)
         self._decoding = GpuDecoding(self, self.gpu, self._budget)
-        self._encoding = GpuEncoding(choice)
+        self._encoding = GpuEncoding(choice, self.batch_bytes)
 
     def read(self, source: Source) -> Packet:
         if isinstance(source, Packet):

@@ -51,9 +51,8 @@ class Files:
             stream.synchronize()
         with meter.stage("encode"):
             files = self._encoder.encode(stream, pixels, sizes, self._encoding)
-            kept = self._gpu.buffer(
-                files.buffer.nbytes
-            )  # the stream's workspace is wanted for the next group
+            # The next group needs the stream's workspace.
+            kept = self._gpu.buffer(files.buffer.nbytes)
             stream.copy(kept, files.buffer)
         self._parts.append((rows, Spans(kept, files.offsets, files.sizes)))
         self.sizes[rows] = sizes

@@ -24,6 +24,7 @@ from gdsio.sources.tars import Tar
 from gdsio.text import looks_like_text
 
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://|pipe:")
+_JOB_RECORD = ".gdsio/plan/job.json"
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,10 @@ def find_inputs(sources: Sequence[str], exclude: str | None, tolerant: bool) -> 
             for source in run:
                 _add_pattern(inputs, source)
     return inputs
+
+
+def is_job(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, _JOB_RECORD))
 
 
 def _add_pattern(inputs: Inputs, source: str) -> None:
@@ -181,7 +186,7 @@ def _file_input(path: str) -> Input:
 def _add_folder(inputs: Inputs, path: str) -> None:
     if os.path.realpath(path) == inputs.exclude:
         raise UsageError(f"{path}: is both a source and the destination; write to another folder")
-    if os.path.isfile(os.path.join(path, ".gdsio/plan/job.json")):
+    if is_job(path):
         _add_job(inputs, path)
     else:
         inputs.add(Folder(path))
@@ -189,7 +194,7 @@ def _add_folder(inputs: Inputs, path: str) -> None:
 
 def _add_job(inputs: Inputs, path: str) -> None:
     try:
-        options = json.loads(_read(path, ".gdsio/plan/job.json")).get("options", {})
+        options = json.loads(_read(path, _JOB_RECORD)).get("options", {})
         to_files = options.get("to") == "files"
         finished = os.path.exists(os.path.join(path, ".gdsio/finished" if to_files else "shardindex.json"))
         index = json.loads(_read(path, "shardindex.json")) if finished and not to_files else {"shardlist": []}

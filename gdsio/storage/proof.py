@@ -12,9 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdsio.cuda.buffers import ALIGNMENT
+from gdsio.errors import first_line
 from gdsio.storage import proof_rules
 from gdsio.storage.kvikio_files import TASK_BYTES, Route
-from gdsio.storage.proof_child import first_line, run_in_child
+from gdsio.storage.proof_child import run_in_child
 from gdsio.storage.proof_system import CufileConfig, cufile_config, is_wsl, mount_of, nearest_existing
 from gdsio.storage.proof_transfer import transfer
 

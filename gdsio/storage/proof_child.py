@@ -32,10 +32,6 @@ class Outcome(Generic[Result]):
     cufile_log: str
 
 
-def first_line(error: BaseException) -> str:
-    return next(filter(str.strip, str(error).splitlines()), type(error).__name__).strip()
-
-
 @contextlib.contextmanager
 def side_by_side(most: int) -> Iterator[ThreadPoolExecutor]:
     """Threads to start children from. On Ctrl-C or an error, they stop their children and tidy up at once."""

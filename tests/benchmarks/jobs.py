@@ -21,9 +21,10 @@ def with_gdsio(source, dest, side, cores=None, limit=None, **options):
     source = sorted(Path(source).iterdir())[: -(-limit // PER_TAR)] if limit else source
     if cores:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-    marks = []
+    marks, planned_at = [], []
 
     def mark(done, total):
+        planned_at[:] = planned_at or [time.monotonic()]
         if 0.15 * total <= done <= 0.85 * total:
             marks.append((time.perf_counter(), time.process_time()))
 
@@ -33,6 +34,7 @@ def with_gdsio(source, dest, side, cores=None, limit=None, **options):
     return {
         "rate": report.steady_images_per_second,
         "images": report.converted,
+        "planned_at": planned_at[0],
         "steady_seconds": round(stop - start, 1),
         "cores": round((cpu_stop - cpu_start) / max(stop - start, 1e-9), 1),
         "output_bytes": sum(entry.stat().st_size for entry in os.scandir(dest)),

@@ -34,7 +34,10 @@ def rate_for(seconds, counts, *, warm_up, wait=lambda: None):
 
 
 def run_case(function, **arguments):
-    """The result of `module.function(**arguments)`, with its process's time and peak memory."""
+    """The result of `module.function(**arguments)`, with its process's time and peak memory.
+
+    `working_gib` leaves out the listing and its worker processes, if the case says when that ended.
+    """
     command = [sys.executable, "-m", "tests.benchmarks.case", function, json.dumps(arguments, default=str)]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as gpu_log:
         query = [
@@ -47,12 +50,12 @@ def run_case(function, **arguments):
             "100",
         ]
         watcher = subprocess.Popen(query, stdout=gpu_log) if shutil.which(query[0]) else None
-        started, host_peak = time.perf_counter(), 0
+        started, sizes = time.monotonic(), []
         process = psutil.Popen(command, stdout=output)
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-            host_peak = max(host_peak, _resident_bytes(process))
+            sizes.append((time.monotonic(), _resident_bytes(process)))
             time.sleep(0.05)
-        seconds = time.perf_counter() - started
+        seconds = time.monotonic() - started
         if watcher:
             watcher.terminate()
             watcher.wait()
@@ -60,9 +63,12 @@ def run_case(function, **arguments):
             return {"failed": True}
         output.seek(0)
         gpu_log.seek(0)
-        return json.loads(output.readlines()[-1]) | {
+        result = json.loads(output.readlines()[-1])
+        planned_at = result.pop("planned_at", started)
+        return result | {
             "process_seconds": round(seconds, 2),
-            "host_gib": round(host_peak / 2**30, 2),
+            "host_gib": round(max(size for _, size in sizes) / 2**30, 2),
+            "working_gib": round(max(size for at, size in sizes if at > planned_at) / 2**30, 2),
             "gpu_gib": round(max(map(int, gpu_log.read().split()), default=0) / 2**10, 2),
         }
 

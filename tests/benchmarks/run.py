@@ -67,6 +67,8 @@ def cases(peer_images, seconds):
         yield f"camera/{codec}", gdsio, "camera-x4" if codec == "nvimgcodec" else "camera-x12", large | gpu
         yield f"memory/{codec}", gdsio, "mixed", small | gpu
         yield f"memory/{codec} 10x", gdsio, "mixed-x10", small | gpu
+    yield "memory/cpu", gdsio, "mixed", small | {"device": "cpu", "limit": 10_000}
+    yield "memory/cpu 10x", gdsio, "mixed-x5", small | {"device": "cpu"}
     resident = small | {"device": "cuda", "codec": "resident"}
     yield "photo/resident long", gdsio, "tars-x12", resident
     yield "photo/resident on 4 cores", gdsio, "tars-x2", resident | {"cores": 4}

@@ -33,8 +33,9 @@ AT_MOST = [
     *(
         (f"memory/{codec} 10x:{kind}", f"memory/{codec}:{kind}", 1.1)
         for codec in ("nvimgcodec", "resident")
-        for kind in ("host_gib", "gpu_gib")
+        for kind in ("working_gib", "gpu_gib")
     ),
+    ("memory/cpu 10x:working_gib", "memory/cpu:working_gib", 1.1),
 ]
 PLANNING_BYTES = 300  # a sample, at the peak of planning or resuming a million or more
 

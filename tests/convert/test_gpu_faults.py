@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import gdsio
-from gdsio.cuda.buffers import GpuPool
+from gdsio.cuda.buffers import GpuPool, pin
 from gdsio.cuda.stream import Stream
 from gdsio.errors import GpuMemoryError
-from gdsio.pipeline import gpu_engine
+from gdsio.pipeline import gpu_encoding, gpu_engine
 from gdsio.storage import proof
 from tests.emulator import libraries
 from tests.outputs import pixels, read_shards, run_command, visible_files, write_tar
@@ -47,6 +47,18 @@ def test_running_out_of_gpu_memory_splits_the_batch(tmp_path, source, gpu_backen
     report = gdsio.convert(source, tmp_path / "tight", resize=32, **gpu_backend)
     assert failures and report.decoded_by == {gpu_backend["codec"]: 23, "cpu": 1}
     assert visible_files(tmp_path / "tight") == visible_files(tmp_path / "roomy")
+
+
+def test_pictures_reach_the_cpu_encoder_in_parts_that_fit_its_room(tmp_path, source, cuda, monkeypatch):
+    options = {"device": "cuda", "encode_on": "cpu", "workers": 1}
+    gdsio.convert(source, tmp_path / "whole", **options)
+    rooms, make = [], gpu_encoding.GpuEncoding
+    monkeypatch.setattr(gpu_engine, "GpuEncoding", lambda choice, _: make(choice, 100_000))
+    monkeypatch.setattr(gpu_encoding, "_SMALL_BYTES", 1)
+    monkeypatch.setattr(gpu_encoding, "pin", lambda nbytes: rooms.append(nbytes) or pin(nbytes))
+    gdsio.convert(source, tmp_path / "parts", **options)
+    assert set(rooms) == {100_000} and len(rooms) <= gpu_engine.LANES
+    assert visible_files(tmp_path / "parts") == visible_files(tmp_path / "whole")
 
 
 def test_a_picture_too_large_for_the_gpu_is_resized_on_the_cpu(tmp_path, source, gpu_backend, monkeypatch):

@@ -27,3 +27,9 @@ def test_each_kind_of_problem_gets_one_note(tmp_path):
     notes = convert(tars, tmp_path / "out").notes
     for kind in ("repeated keys", "stale index", "split samples"):
         assert sum(note.startswith(f"{kind}: {tmp_path}") for note in notes) == 1, notes
+
+
+@pytest.mark.parametrize(("resize", "expected"), [(None, ["fit crop does nothing without resize"]), (8, [])])
+def test_a_fit_with_no_box_is_pointed_out(tmp_path, resize, expected):
+    source = write_files(tmp_path / "in", {"1.jpg": picture(1)})
+    assert convert(source, tmp_path / "out", fit="crop", resize=resize).notes == expected

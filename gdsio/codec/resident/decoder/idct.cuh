@@ -5,12 +5,6 @@
 // Transforms the 8 values that lie STRIDE apart, adds `offset` and drops SHIFT bits.
 template <int STRIDE, int SHIFT>
 INLINE void inverse_dct_line(int* line, int offset) {
-    constexpr int C0_298 = fixed(0.298631336, DCT_BITS), C0_390 = fixed(0.390180644, DCT_BITS);
-    constexpr int C0_541 = fixed(0.541196100, DCT_BITS), C0_765 = fixed(0.765366865, DCT_BITS);
-    constexpr int C0_899 = fixed(0.899976223, DCT_BITS), C1_175 = fixed(1.175875602, DCT_BITS);
-    constexpr int C1_501 = fixed(1.501321110, DCT_BITS), C1_847 = fixed(1.847759065, DCT_BITS);
-    constexpr int C1_961 = fixed(1.961570560, DCT_BITS), C2_053 = fixed(2.053119869, DCT_BITS);
-    constexpr int C2_562 = fixed(2.562915447, DCT_BITS), C3_072 = fixed(3.072711026, DCT_BITS);
     int x[BLOCK_SIDE];
 #pragma unroll
     for (int i = 0; i < BLOCK_SIDE; i++) x[i] = line[i * STRIDE];
@@ -18,15 +12,15 @@ INLINE void inverse_dct_line(int* line, int offset) {
     const int bias = (2 * offset + 1) << (SHIFT - 1);
     const int sum = (x[0] + x[4]) * (1 << DCT_BITS) + bias;
     const int difference = (x[0] - x[4]) * (1 << DCT_BITS) + bias;
-    const int rotated = (x[2] + x[6]) * C0_541;
-    const int outer = rotated + x[2] * C0_765, inner = rotated - x[6] * C1_847;
+    const int rotated = (x[2] + x[6]) * F0_541;
+    const int outer = rotated + x[2] * F0_765, inner = rotated - x[6] * F1_847;
     const int even[4] = {sum + outer, difference + inner, difference - inner, sum - outer};
 
-    const int all = (x[1] + x[3] + x[5] + x[7]) * C1_175;
-    const int pair15 = all - (x[1] + x[5]) * C0_390, pair37 = all - (x[3] + x[7]) * C1_961;
-    const int pair17 = (x[1] + x[7]) * -C0_899, pair35 = (x[3] + x[5]) * -C2_562;
-    const int odd[4] = {x[1] * C1_501 + pair17 + pair15, x[3] * C3_072 + pair35 + pair37,
-                        x[5] * C2_053 + pair35 + pair15, x[7] * C0_298 + pair17 + pair37};
+    const int all = (x[1] + x[3] + x[5] + x[7]) * F1_175;
+    const int pair15 = all - (x[1] + x[5]) * F0_390, pair37 = all - (x[3] + x[7]) * F1_961;
+    const int pair17 = (x[1] + x[7]) * -F0_899, pair35 = (x[3] + x[5]) * -F2_562;
+    const int odd[4] = {x[1] * F1_501 + pair17 + pair15, x[3] * F3_072 + pair35 + pair37,
+                        x[5] * F2_053 + pair35 + pair15, x[7] * F0_298 + pair17 + pair37};
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         line[i * STRIDE] = (even[i] + odd[i]) >> SHIFT;

@@ -4,13 +4,6 @@
 // Transforms the 8 values that lie STEP apart, and scales them by 2 to the power GAIN.
 template <int STEP, int GAIN>
 INLINE void transform_line(int* line) {
-    // Each factor is a sum of terms sqrt(2) cos(k pi / 16), named here after its first digits.
-    constexpr int F0_298 = fixed(0.298631336, DCT_BITS), F0_390 = fixed(0.390180644, DCT_BITS);
-    constexpr int F0_541 = fixed(0.541196100, DCT_BITS), F0_765 = fixed(0.765366865, DCT_BITS);
-    constexpr int F0_899 = fixed(0.899976223, DCT_BITS), F1_175 = fixed(1.175875602, DCT_BITS);
-    constexpr int F1_501 = fixed(1.501321110, DCT_BITS), F1_847 = fixed(1.847759065, DCT_BITS);
-    constexpr int F1_961 = fixed(1.961570560, DCT_BITS), F2_053 = fixed(2.053119869, DCT_BITS);
-    constexpr int F2_562 = fixed(2.562915447, DCT_BITS), F3_072 = fixed(3.072711026, DCT_BITS);
     constexpr int SHIFT = DCT_BITS - GAIN;
 
     int sums[4], gaps[4];
