@@ -13,6 +13,7 @@ from gdsio.pipeline import Engine
 from gdsio.pipeline.batches import Request
 from gdsio.pipeline.requests import Requester, read_sizes
 from gdsio.sources import Samples
+from gdsio.sources.spool import Sweeper
 
 _UNITS_UNPACKED_AHEAD = 4
 _OUTPUT_WEIGHT, _JPEG_BYTES_PER_PIXEL, _PNG_GROWTH = 3, 0.45, 8
@@ -39,8 +40,13 @@ class Batches:
         )
 
     def __iter__(self) -> Iterator[tuple[Batch, Request]]:
+        catalog = self._plan.catalog
+        # A shuffled job comes back to every page of its plan, so it keeps them.
+        passed_once = [*catalog.samples.columns, catalog.inline] if self._plan.shuffle is None else []
+        sweeper = Sweeper(len(catalog.samples), passed_once)
         for numbers, units, _ in self._cut():
-            samples = self._plan.catalog.samples.take(numbers)
+            sweeper.passed(len(numbers))
+            samples = catalog.samples.take(numbers)
             yield Batch(samples, units), self._requester.request(samples, np.zeros(len(numbers), np.uint64))
 
     def _weights(self, samples: Samples) -> Ints:

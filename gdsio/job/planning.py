@@ -1,6 +1,7 @@
 """Gives a run its plan: makes and stores a new one, or checks that the stored one is for the same job."""
 
 import contextlib
+import ctypes
 import json
 import logging
 import os
@@ -104,7 +105,9 @@ class Planner:
             self.refuse_foreign(plan)
             plan.save(stage := self._destination.stage(presence.folder))
             self._destination.begin(stage, self._job)
-        return self.stored() or Plan.load(self._destination.plan)  # mapped, which frees the listing's memory
+        del plan  # the stored one is mapped
+        _give_back_freed_memory()
+        return self.stored() or Plan.load(self._destination.plan)
 
     @contextlib.contextmanager
     def _turn(self, presence: Presence) -> Iterator[None]:
@@ -140,6 +143,12 @@ class Planner:
 
     def _pool(self) -> ProcessPool:
         return ProcessPool(self._settings.hardware.cores())
+
+
+def _give_back_freed_memory() -> None:
+    """glibc would keep much of what the listing used for the rest of the job."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _some(names: Sequence[str], count: int) -> str:

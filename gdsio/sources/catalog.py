@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from gdsio.columns import Ints, Records, Spans, bounds_of, expand_ranges
+from gdsio.columns import Array, Ints, Records, Spans, bounds_of, expand_ranges
 from gdsio.sources.names import STEP
 from gdsio.sources.rejects import Rejects
 from gdsio.sources.spool import sweep
@@ -80,6 +80,11 @@ class Samples:
         """Each sample's picture, as an index into `members`."""
         return self.first_member[:-1]
 
+    @property
+    def columns(self) -> list[Array]:
+        texts = [(spans.buffer, spans.offsets, spans.sizes) for spans in (self.keys, self.names)]
+        return [self.labels, self.first_member, self.members, *texts[0], *texts[1]]
+
     def take(self, which: Ints) -> Self:
         """The given samples, in that order. Keys and names share their buffers with these."""
         first = self.first_member[which]
@@ -91,8 +96,7 @@ class Samples:
 
     def windows(self) -> Iterator[Self]:
         """All the samples, some at a time, without keeping a mapped catalog in memory."""
-        names = self.names
-        for step in sweep(len(self), STEP, self.members, names.buffer, names.offsets, names.sizes):
+        for step in sweep(len(self), STEP, *self.columns):
             yield self.take(np.arange(step.start, step.stop))
 
 

@@ -5,7 +5,7 @@ import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -72,19 +72,31 @@ class Spool:
                 done += os.pwrite(self._file.fileno(), memoryview(data)[done:], start + done)
 
 
+class Sweeper:
+    """Follows one pass over `total` items, and has those of `columns` that are mapped give up their pages."""
+
+    def __init__(self, total: int, columns: Iterable[Any]) -> None:
+        self._every, self._passed = total // _RELEASES, 0
+        self._mappings = [owner for owner in map(_owner, columns) if isinstance(owner, mmap.mmap)]
+
+    def passed(self, count: int) -> None:
+        self._passed += count
+        if self._passed > self._every:
+            self._passed = 0
+            for mapping in self._mappings:
+                with contextlib.suppress(OSError):  # as when the program has locked its memory
+                    mapping.madvise(mmap.MADV_DONTNEED)
+
+
 def sweep(total: int, step: int, *columns: Any) -> Iterator[slice]:
-    """Slices up to `total`. Those of `columns` that are mapped give up their pages along the way."""
-    starts = range(0, total, step)
-    for number, start in enumerate(starts, 1):
+    """Slices up to `total`, with a `Sweeper` behind them."""
+    sweeper = Sweeper(total, columns)
+    for start in range(0, total, step):
         yield slice(start, min(start + step, total))
-        if number % (len(starts) // _RELEASES + 1) == 0:
-            for column in columns:
-                _release(column)
+        sweeper.passed(step)
 
 
-def _release(column: Any) -> None:
+def _owner(column: Any) -> object:
     while isinstance(column, np.ndarray | memoryview):
         column = column.obj if isinstance(column, memoryview) else column.base
-    if isinstance(column, mmap.mmap):
-        with contextlib.suppress(OSError):  # as when the program has locked its memory
-            column.madvise(mmap.MADV_DONTNEED)
+    return column

@@ -5,10 +5,11 @@ import os
 import random
 import tracemalloc
 
+import psutil
 import pytest
 
 from gdsio.errors import MachineError
-from gdsio.sources import catalog, changes_since, piles, rejects, save_catalog, spool
+from gdsio.sources import catalog, changes_since, load_catalog, piles, rejects, save_catalog, spool
 from tests.benchmarks import planning
 from tests.outputs import visible_files
 from tests.sources.build import INLINE_POOL, keys_of, listed, make_files, make_tar
@@ -53,6 +54,16 @@ def test_a_spooled_listing_gives_the_same_plan(tmp_path, sources, monkeypatch, n
         map(os.fsencode, keys_of(small))
     )
     assert not changes_since(large, sources, pool=INLINE_POOL, scratch=tmp_path / "scratch")
+
+
+def test_a_pass_over_a_stored_plan_leaves_none_of_it_in_memory(tmp_path, sources):
+    def resident_bytes():
+        return sum(area.rss for area in psutil.Process().memory_maps() if area.path.startswith(plan))
+
+    save_catalog(listed(*sources), plan := str(tmp_path / "plan"))
+    stored = load_catalog(plan)
+    assert keys_of(stored) and resident_bytes()
+    assert sum(map(len, stored.samples.windows())) == len(stored.samples) and not resident_bytes()
 
 
 def test_a_full_disk_under_a_listing_is_a_fault_of_the_machine(tmp_path, sources, monkeypatch):
