@@ -24,6 +24,7 @@ from gdsio.text import read_text
 from gdsio.transform.geometry import Recipe
 
 _GROUPS = (Pixels, Encoding, Dataset, Hardware, Running)
+_MOST_DOTS = 200
 OPTIONS = [name for group in _GROUPS for name in group.names()]
 DISPLAY_OPTIONS = ["json", "quiet"]  # only the command line acts on these
 
@@ -69,6 +70,8 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The options in a TOML file, checked, as keywords for `convert`."""
     text = read_text(os.fspath(path))
     try:
+        if any(line.count(".") > _MOST_DOTS for line in text.split("\n")):
+            raise RecursionError  # tomllib takes quadratic time and memory over the parts of a dotted key
         options = tomllib.loads(text)
         for name, value in options.items():
             if isinstance(value, dict):

@@ -124,7 +124,7 @@ class Builder:
 
     def _listed_label_rows(self, members: Records) -> Mask:
         rows = (members["container"] == INLINE) & (members["field"] == self._fields.get("cls", -1))
-        return np.asarray(rows)
+        return np.asarray(rows & (members["size"] == 0))
 
     def _number_labels(self, labels: Ints, job_classes: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
         """Turn the places of names, in order of first use, into their final labels."""

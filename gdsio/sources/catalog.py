@@ -18,6 +18,7 @@ NO_LABEL = -1
 INLINE = -1
 # The most problems of one kind that a catalog keeps.
 MAX_PROBLEMS = 100
+MAX_MEMBER_BYTES, MAX_SAMPLE_BYTES = 1 << 30, 2 << 30
 
 Compression = Literal["gzip", "bzip2", "xz"]
 Labels = Literal["auto", "folders", "none"]
@@ -46,6 +47,7 @@ class Container:
     size: int = 0  # of a tar on disk, when it was listed
     mtime_ns: int = 0
     compression: Compression | None = None
+    wanted_bytes: int | None = None  # how much of a compressed tar has to be unpacked; None for all
 
     def origin(self, name: bytes) -> tuple[str, str | None]:
         if self.kind == "tar":

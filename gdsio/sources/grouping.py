@@ -4,7 +4,7 @@ Which files of a root make which samples depends only on what follows the root i
 has few such layouts, so each is worked out once.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
@@ -109,16 +109,17 @@ def _few_families(
     return Families.of(sorted(families, key=lambda family: family[0][0]))
 
 
-def leaders_of(roots: Digests, names: Digests | None = None) -> Ints:
-    """For each file, the first of its group: those of one root, until one of their `names` comes again."""
+def roots_in_order(roots: Digests) -> tuple[Ints, Ints]:
+    """The files with those of each root together, and the bounds of the roots."""
     order = np.argsort(roots, kind="stable")
-    bounds = run_bounds(roots[order])
+    return order, run_bounds(roots[order])
+
+
+def leaders_of(roots: Digests) -> Ints:
+    """For each file, the first of its root."""
+    order, bounds = roots_in_order(roots)
     leaders = np.empty_like(order)
     leaders[order] = np.repeat(order[bounds[:-1]], np.diff(bounds))
-    if names is not None:
-        for start, stop in pairwise(map(int, bounds)):
-            if stop - start > 1:
-                _part_repeats(order[start:stop], names, leaders)
     return leaders
 
 
@@ -132,26 +133,3 @@ def run_bounds(values: Ints | Digests) -> Ints:
 def _tails(names: Spans) -> Spans:
     skipped = np.minimum(roots_of(names).sizes + 1, names.sizes)
     return Spans(names.buffer, names.offsets + skipped, names.sizes - skipped)
-
-
-def _part_repeats(members: Ints, names: Digests, leaders: Ints) -> None:
-    """A run of adjacent members joins the group before it, unless they have a name in common."""
-    leader, seen = int(members[0]), set[int]()
-    for run in _runs(members, names):
-        if not seen.isdisjoint(run):
-            leader, seen = min(run.values()), set()
-        seen.update(run)
-        for member in run.values():
-            leaders[member] = leader
-
-
-def _runs(members: Ints, names: Digests) -> Iterator[dict[int, int]]:
-    """Adjacent members with distinct names, by name."""
-    run: dict[int, int] = {}
-    previous = -1
-    for member, name in zip(map(int, members), map(int, names[members]), strict=True):
-        if run and (name in run or member != previous + 1):
-            yield run
-            run = {}
-        run[name] = previous = member
-    yield run

@@ -12,7 +12,7 @@ from zlib import adler32
 import numpy as np
 
 from gdsio.columns import Spans, round_up
-from gdsio.sources.catalog import Compression
+from gdsio.sources.catalog import MAX_MEMBER_BYTES, Compression
 from gdsio.sources.kinds import compression_of
 from gdsio.sources.strides import BLOCK, MIN_HEADERS, Stride, stride
 from gdsio.sources.unpack import Stream
@@ -21,6 +21,7 @@ MAX_NAME_BYTES = 4096
 MAX_EXTENDED_HEADER_BYTES = 1 << 20
 MAX_PADDING_BYTES = 1 << 20
 
+_MOST_EXPANSION = 100  # for a member that would be unpacked only to get past it
 _ZEROS = bytes(BLOCK)
 _REGULAR = frozenset(b"07\0")
 _EXTENDED = frozenset(b"xXgLK")
@@ -85,12 +86,18 @@ class _CutError(Exception):
 class _StreamReader:
     """Forward reads from an unpacked stream. `size` counts the bytes met so far."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, packed_size: int) -> None:
         self._pieces = iter(stream)
+        self._longest_skip = max(MAX_MEMBER_BYTES, _MOST_EXPANSION * packed_size) + 2 * BLOCK
         self._held = b""
         self.size = 0
 
     def read(self, count: int, offset: int) -> bytes:
+        if offset - self.size > self._longest_skip:
+            raise _DamageError(
+                f"a member is over the limit of 1 GiB and {_MOST_EXPANSION} times the size of the whole "
+                "compressed tar, so what follows it is not read"
+            )
         while self.size < offset + count and (piece := next(self._pieces, b"")):
             wanted = self.size - offset
             self._held = self._held[-wanted:] + piece if wanted > 0 else piece
@@ -123,7 +130,7 @@ def read_table(file: BinaryIO) -> Table:
         _fill(table, partial(os.pread, file.fileno()), lambda: size, file.fileno())
         return table
     stream = Stream(file, table.compression)
-    reader = _StreamReader(stream)
+    reader = _StreamReader(stream, os.fstat(file.fileno()).st_size)
     _fill(table, reader.read, lambda: reader.size)
     if "CRC check failed" in str(stream.error):  # gzip has one checksum, so any member may be the bad one
         return Table(table.compression, damage="the gzip checksum is wrong, so no member can be trusted")

@@ -137,7 +137,9 @@ def _add_matches(inputs: Inputs, paths: Pile) -> None:
 
 def _add_named(inputs: Inputs, paths: Pile) -> None:
     for path in _without_sidecars(paths):
-        if os.path.isdir(path):
+        if os.path.basename(path).lower() in kinds.JUNK_NAMES:  # as when a shell expands `photos/*`
+            inputs.ignored["hidden"] += 1
+        elif os.path.isdir(path):
             _add_folder(inputs, path)
         else:
             inputs.add(_file_input(path))
@@ -145,7 +147,9 @@ def _add_named(inputs: Inputs, paths: Pile) -> None:
 
 def _without_sidecars(paths: Pile) -> Iterator[str]:
     """`photos/*` names the captions too, but they come with their pictures."""
-    suffixes = tuple(f".{extension.decode()}" for extension in kinds.SIDECAR_EXTENSIONS)
+    suffixes = tuple(
+        f".{case.decode()}" for name in kinds.SIDECAR_EXTENSIONS for case in (name, name.upper())
+    )
     pictures = filter(kinds.has_image_name, paths) if any(path.endswith(suffixes) for path in paths) else ()
     stems = gathered(map(_stem_digests, batches(pictures, STEP)))
     for some in batches(paths, STEP):

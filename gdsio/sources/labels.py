@@ -1,17 +1,22 @@
 """Numbering the classes that folders, lists and earlier jobs name."""
 
 import codecs
+import logging
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from unicodedata import normalize
 
 from gdsio.errors import UsageError
+from gdsio.text import printable
 
-# `3.0` is how a data frame writes a whole number in a column with gaps. `3.000` may be three thousand.
-_WHOLE = re.compile(r"[-+]?(?:\d{1,18}(?:[.,]00?)?|\d(?:\.\d{1,20})?[eE]\+?[01]?\d)")
+# `3.0` is how a data frame writes a whole number in a column with gaps. `3.000` may be three thousand,
+# and `1.23457E+11` is what a spreadsheet leaves of a long number.
+_WHOLE = re.compile(r"[-+]?(?:\d{1,18}(?:[.,]00?)?|\d(?:\.\d{1,20})?[eE]\+?(?:0?\d|10))")
 _NUMERIC = re.compile(r"[-+]?[0-9]*(?:[., '][0-9]+)+(?:[eE][-+]?[0-9]+)?|[-+]?[0-9]+")
 _MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
+_FAILED_FORMULA = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!)")
+_log = logging.getLogger("gdsio")
 
 
 def parse_label(text: bytes) -> int | None:
@@ -21,6 +26,11 @@ def parse_label(text: bytes) -> int | None:
     except ValueError:
         return None
     return number if -(2**63) <= number < 2**63 else None
+
+
+def is_plain_number(label: str) -> bool:
+    """Such a label is final as it stands, so no table need hold it."""
+    return label.isascii() and label.isdigit() and len(label) <= 18 and (label[0] != "0" or label == "0")
 
 
 def listed_numbers(labels: Mapping[str, str]) -> dict[str, int] | None:
@@ -37,6 +47,13 @@ def listed_numbers(labels: Mapping[str, str]) -> dict[str, int] | None:
             f'{labels[names[0]]}: the label "{names[0]}" is a name, but others such as {next(iter(whole))} '
             "are numbers; make them all names or all numbers"
         )
+    for label in others if names else ():
+        if _FAILED_FORMULA.fullmatch(label):
+            raise UsageError(f'{labels[label]}: the label "{label}" is a failed formula; mend it or empty it')
+        if label in ("NA", "NaN", "nan", "NULL", "null", "N/A"):
+            _log.warning(
+                '%s: "%s" is taken for a class; for no label, empty it', printable(labels[label]), label
+            )
     _check_spellings(names, labels)
     return None if names else {label: whole.get(label, -1) for label in labels}
 

@@ -121,12 +121,13 @@ class Lister:
 
     def _add_list(self, path: str) -> None:
         listed = read_list(path, self.builder.rejects, self._scratch)
-        self.builder.lists.append((path, listed.digest))
+        self.builder.lists.append((path, listed.digest.hexdigest()))
         if self._labels == "auto":
             for label, place in listed.labels.items():
                 self.builder.label_places.setdefault(label, place)
-        self._add_named(listed.rows(), len(listed.batches), listed.base, listed.root)
-        self._add_tars([Tar(tar) for tar in listed.tars])
+        for stretch in listed.stretches:
+            self._add_named(listed.rows(stretch), len(stretch.batches), listed.base, listed.root)
+            self._add_tars(list(map(Tar, stretch.tars)))
 
     def _add_named(self, rows: Iterator[Rows], count: int, base: str, root: str) -> None:
         use_labels, classify = self._labels == "auto", self._labels == "folders"

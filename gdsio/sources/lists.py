@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import blake2b
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from unicodedata import normalize
 
 from gdsio.errors import Reject
 from gdsio.sources.inputs import URL
 from gdsio.sources.kinds import has_tar_name
+from gdsio.sources.labels import is_plain_number
 from gdsio.sources.loose import Rows
 from gdsio.sources.parts import PART_FILES
 from gdsio.sources.patterns import absolute
@@ -26,19 +27,26 @@ _DRIVE = re.compile(r"[a-zA-Z]:[\\/]|\\\\")
 
 
 @dataclass
+class Stretch:
+    """Rows for loose files, and the tars that follow them."""
+
+    batches: list[list[slice]] = field(default_factory=list)  # where each one's columns lie in the spool
+    tars: list[str] = field(default_factory=list)
+
+
+@dataclass
 class Listed:
     """The rows of a list. Its paths are absolute or from `base`, and all lie below `root`."""
 
     base: str
     root: str
     spool: Spool
-    batches: list[list[slice]] = field(default_factory=list)  # where each one's columns lie in the spool
-    tars: list[str] = field(default_factory=list)
-    labels: dict[str, str] = field(default_factory=dict)  # where each is first used
-    digest: str = ""
+    stretches: list[Stretch] = field(default_factory=lambda: [Stretch()])
+    labels: dict[str, str] = field(default_factory=dict)  # where each is first used; of plain numbers, one
+    digest: blake2b = field(default_factory=lambda: blake2b(digest_size=16))
 
-    def rows(self) -> Iterator[Rows]:
-        return (Rows(*map(self.spool.read, columns)) for columns in self.batches)
+    def rows(self, stretch: Stretch) -> Iterator[Rows]:
+        return (Rows(*map(self.spool.read, columns)) for columns in stretch.batches)
 
 
 def read_list(path: str, rejects: RejectLog, scratch: Path | None) -> Listed:
@@ -47,20 +55,28 @@ def read_list(path: str, rejects: RejectLog, scratch: Path | None) -> Listed:
     first = list(islice(rows, _PROBED_ROWS))
     # `find photos > lists/all.txt` names its files from the working folder.
     base = next((base for base in folders if any(_exists(base, row[1]) for row in first)), folders[0])
-    listed = Listed(base, base, Spool(scratch))
-    digest = blake2b(digest_size=16)
-    root = None
-    for batch in batches(_usable(listed, path, chain(first, rows), rejects), PART_FILES):
-        _, paths, labels, captions = zip(*batch, strict=True)
-        packed = pack_rows(paths, labels, captions)
-        listed.batches.append(list(map(listed.spool.append, packed)))
-        digest.update(b"\0".join(packed))
-        parents = {os.path.join(base, parent) for parent in {name[: name.rfind("/") + 1] for name in paths}}
-        root = os.path.commonpath([*parents, root] if root else parents)
+    listed, root = Listed(base, base, Spool(scratch)), None
+    for are_tars, run in groupby(_usable(listed, path, chain(first, rows), rejects), _is_tar):
+        if not are_tars and listed.stretches[-1].tars:
+            listed.stretches.append(Stretch())
+        for batch in batches(run, PART_FILES):
+            _, paths, labels, captions = zip(*batch, strict=True)
+            listed.digest.update(b"\0".join(packed := pack_rows(paths, labels, captions)))
+            if are_tars:
+                listed.stretches[-1].tars += [os.path.join(base, name) for name in paths]
+                continue
+            listed.stretches[-1].batches.append(list(map(listed.spool.append, packed)))
+            parents = {
+                os.path.join(base, parent) for parent in {name[: name.rfind("/") + 1] for name in paths}
+            }
+            root = os.path.commonpath([*parents, root] if root else parents)
     if root and os.path.commonpath([root, base]) != base:
         listed.root = root
-    listed.digest = digest.hexdigest()
     return listed
+
+
+def _is_tar(row: Row) -> bool:
+    return not row[2] and not row[3] and has_tar_name(row[1])
 
 
 def pack_rows(paths: Iterable[str], labels: Iterable[str], captions: Iterable[str]) -> Rows:
@@ -84,26 +100,27 @@ def _native(name: str) -> str:
 
 
 def _exists(base: str, name: str) -> bool:
-    return bool(name) and _spelling(base, name) is not None
+    """As anything but a folder, which a title or a label may well be named after."""
+    found = _spelling(base, name) if name else None
+    return found is not None and not os.path.isdir(os.path.join(base, found))
 
 
 def _usable(listed: Listed, path: str, rows: Iterable[Row], rejects: RejectLog) -> Iterator[Row]:
-    """The rows that name a loose file, with its path tidied. The others are tars or rejects."""
-    resolve = lru_cache(maxsize=1024)(absolute)
+    """The rows that can name a file, with their paths and labels tidied. The others are rejects."""
+    resolve, any_number = lru_cache(maxsize=1024)(absolute), False
     for line, name, label, caption in rows:
         name = name.removeprefix("./")
         if ":" in name or "\\" in name or not name or not name.isascii():
             if cause := _foreign(listed.base, name):
                 rejects.add([Reject(path, f"line {line}", cause)])
+                listed.digest.update(cause.encode(errors="surrogateescape"))
                 continue
             name = _spelling(listed.base, name) or _native(name.replace("\\", "/"))
         if "./" in name or "//" in name or name[-1] in "./":
             folder, file = os.path.split(os.path.join(listed.base, name))
             name = os.path.normpath(os.path.join(resolve(folder), file)).replace("//", "/")
-        if has_tar_name(name) and not label and not caption:
-            listed.tars.append(os.path.join(listed.base, name))
-            continue
-        if label and label not in listed.labels:
+        if label and label not in listed.labels and not (any_number and is_plain_number(label)):
+            any_number |= is_plain_number(label)
             label = " ".join(normalize("NFC", label).split())
             listed.labels.setdefault(label, f"{path}: line {line}")
         yield line, name, label, caption

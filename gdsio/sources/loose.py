@@ -14,6 +14,7 @@ from gdsio.sources.catalog import INLINE, MEMBER, Container
 from gdsio.sources.families import folder_families
 from gdsio.sources.grouping import Families, find_families, leaders_of, run_bounds
 from gdsio.sources.kinds import SIDECAR_EXTENSIONS, cause_of, extension_of, is_image, read_head
+from gdsio.sources.labels import is_plain_number
 from gdsio.sources.names import digests_of, roots_of, split_names
 from gdsio.sources.parts import Classifier, Part, description_of, holding_folder, make_part
 
@@ -67,10 +68,15 @@ def list_named(rows: Rows, base: str, root: str, use_labels: bool, classify: boo
     places[on_disk], faults = _measure(prefix, names, families.rows[on_disk])
     places["container"][~on_disk] = INLINE
     is_label = ~on_disk & np.array([name == "cls" for name in families.field_names])[families.fields]
+    given = [label for label in labels if label]
+    plain = [label.encode() if is_plain_number(label) else b"" for label in given]
+    inline, is_caption = Spans.of([*plain, *filter(None, captions)]), ~on_disk & ~is_label
+    for which, own in ((is_label, inline[: len(given)]), (is_caption, inline[len(given) :])):
+        places["offset"][which], places["size"][which] = own.offsets, own.sizes
     numbers: dict[str, int] = {}
-    places["offset"][is_label] = [numbers.setdefault(label, len(numbers)) for label in labels if label]
-    inline, is_caption = Spans.of(list(filter(None, captions))), ~on_disk & ~is_label
-    places["offset"][is_caption], places["size"][is_caption] = inline.offsets, inline.sizes
+    places["offset"][is_label & (places["size"] == 0)] = [
+        numbers.setdefault(label, len(numbers)) for label, text in zip(given, plain, strict=True) if not text
+    ]
     classifier = partial(holding_folder, os.fsencode(root)) if classify else None
     part = make_part(Container("folder", root), names, families, places, faults, classifier)
     part.inline, part.listed_labels = inline.buffer.tobytes(), list(numbers)
@@ -89,6 +95,8 @@ def _members(path: bytes, given: Mapping[bytes, object]) -> dict[bytes, bytes]:
             members[field] = b""
         elif os.access(stem + field, os.F_OK, follow_symlinks=False):
             members[field] = stem + field
+        elif os.access(stem + field.upper(), os.F_OK, follow_symlinks=False):
+            members[field] = stem + field.upper()
     return members
 
 

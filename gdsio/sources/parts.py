@@ -9,12 +9,11 @@ import numpy as np
 
 from gdsio.columns import Ints, Records, Spans, bounds_of
 from gdsio.errors import Reject
-from gdsio.sources.catalog import MEMBER, NO_LABEL, Container, Problem
+from gdsio.sources.catalog import MAX_MEMBER_BYTES, MAX_SAMPLE_BYTES, MEMBER, NO_LABEL, Container, Problem
 from gdsio.sources.grouping import Families
 from gdsio.sources.kinds import extension_of
 from gdsio.sources.names import packed
 
-MAX_MEMBER_BYTES, MAX_SAMPLE_BYTES = 1 << 30, 2 << 30
 PART_FILES = 4096
 
 # The class that a picture's path gives it, or b"" for none.
@@ -39,7 +38,7 @@ class Part:
     fields: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     inline: bytes = b""
-    # A list's labels as written. Until all are known, an inline `cls` has its place here as its offset.
+    # A list's labels other than plain numbers. Until all are known, a `cls` has its place here as offset.
     listed_labels: list[str] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
     ignored: Counter[str] = field(default_factory=Counter)  # by what to call them in a message

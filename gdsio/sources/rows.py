@@ -3,35 +3,36 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 from gdsio.errors import UsageError
-from gdsio.sources.kinds import IMAGE_FORMATS, TAR_SUFFIXES
+from gdsio.sources.list_shapes import (
+    DELIMITERS,
+    Columns,
+    Exists,
+    Shape,
+    columns_of,
+    find_shape,
+    is_header,
+    letters,
+    may_be_path,
+    names_source,
+    no_path_column,
+)
 from gdsio.text import read_lines
 
 # A line number, a path, a label and a caption. A missing value is empty.
 Row = tuple[int, str, str, str]
-Exists = Callable[[str], bool]
+_Cells = tuple[int, list[str]]
 
-MAX_TITLE_LINES = 50
-
-# Names for the path, the label and the caption, best first, in lower case with only their letters.
-_PATHS = "path filepath imagepath imgpath relativepath fullpath filename imagefile imagename file image img"
-_LABELS = "label class cls labelid classid labelname classname category target labels"
-_CAPTIONS = "caption text txt description prompt captions"
-_COLUMNS = _PATHS.split(), _LABELS.split(), _CAPTIONS.split()
-_DELIMITERS = ",\t;|"
-_SUFFIXES = "|".join(map(re.escape, [*(f".{name.decode()}" for name in IMAGE_FORMATS), *TAR_SUFFIXES]))
-_FILE_NAME = re.compile(rf"""(?:{_SUFFIXES})(?:$|["'\s,;|])""", re.IGNORECASE)
-_FILE_AND_DELIMITER = re.compile(rf'(?:{_SUFFIXES})"? *([,\t;|])', re.IGNORECASE)
-_ENDS_AS_FILE = re.compile(rf'(?:{_SUFFIXES})"?$', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_QUOTED_BY_A_SPREADSHEET = re.compile(r'"[^"]*(?:""[^"]*)+"')
 
 
 def parse_rows(path: str, exists: Exists) -> Iterator[Row]:
     """The rows of the list `path`, whose format is told from its content."""
-    head = [line.strip("\n") for line in islice(read_lines(path), MAX_TITLE_LINES + 1)]
     first = next((line.strip() for line in read_lines(path) if line.strip()), "")
     if re.match(r'\[\s*(?:$|[{"\]])|\{$', first):
         raise UsageError(
@@ -39,121 +40,113 @@ def parse_rows(path: str, exists: Exists) -> Iterator[Row]:
         )
     if re.match(r'\{\s*"', first) or path.lower().endswith((".jsonl", ".ndjson")):
         return _json_rows(path)
-    start = next((place for place, line in enumerate(head) if _FILE_NAME.search(line)), None)
-    if header := _find_header(head[:start]):
-        return _table_rows(path, *header)
-    match = None if start is None or exists(head[start].strip()) else _FILE_AND_DELIMITER.search(head[start])
-    if match and start is not None:
-        return _headless_rows(path, start, match[1])
-    return _plain_rows(path, start or 0, exists)
+    shape = find_shape(path, exists)
+    if not shape.delimiter:
+        return _plain_rows(path, shape.skip, exists)
+    rows = _cells(path, shape, shape.delimiter, exists)
+    return (_table_rows if shape.has_header else _headless_rows)(path, rows, shape.delimiter, exists)
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name.lower())
+def _is_comment(first: str, file: str, exists: Exists) -> bool:
+    """Whether a row that begins with `first` and would name `file` is one. `#1.jpg` may be a file."""
+    if not first.startswith("#") or exists(file):
+        return False
+    return file.startswith("# ") or not may_be_path(file)
 
 
-def _columns(names: Iterable[str]) -> list[int | None]:
-    """Where the path, the label and the caption are among the names."""
-    found = [_letters(name) for name in names]
-    return [next((found.index(name) for name in known if name in found), None) for known in _COLUMNS]
+def _reader(path: str, shape: Shape, delimiter: str, quoted: bool) -> Any:
+    lines: Iterable[str] = islice(read_lines(path), shape.skip, None)
+    if shape.padding:
+        lines = (line.rstrip("\n").rstrip(shape.padding) + "\n" for line in lines)
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    return csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
 
 
-def _find_header(lines: list[str]) -> tuple[int, str] | None:
-    """The line that names the most known columns, a path among them, and its delimiter."""
-    best, header = (0, 0), None
-    for place, line in enumerate(lines):
-        for delimiter in _DELIMITERS:
-            names = line.split(delimiter)
-            columns = _columns(names)
-            score = sum(column is not None for column in columns), sum(map(bool, names))
-            if columns[0] is not None and score > best:
-                best, header = score, (place, delimiter)
-    return header
-
-
-def _cells(path: str, skip: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _cells(path: str, shape: Shape, delimiter: str, exists: Exists) -> Iterator[_Cells]:
     """The line number and cells of each row that is not empty."""
-    quoted = delimiter != "\t" or _is_quoted_tsv(path, skip)
-    reader = csv.reader(
-        islice(read_lines(path), skip, None),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
-    )
-    line = skip
+    quoted = delimiter != "\t" or _is_quoted_tsv(path, shape)
+    reader, line = _reader(path, shape, delimiter, quoted), shape.skip + 1
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
+            following = shape.skip + reader.line_num + 1
+            if following > line + 1 and any(map(exists, _swallowed(cells, delimiter))):
+                raise csv.Error("a quoted cell runs on over the rows of other files")
+            if not quoted and any(map(_QUOTED_BY_A_SPREADSHEET.fullmatch, cells)):
+                raise csv.Error("this row quotes its cells, but another has a quote that is left open")
             if any(cells):
-                yield line + 1, cells
-            line = skip + reader.line_num
+                yield line, cells
+            line = following
     except csv.Error as error:
-        raise UsageError(f"{path}: line {line + 1}: {error}; check the quotes in that row") from error
+        raise UsageError(f"{path}: line {line}: {error}; check the quotes") from error
 
 
-def _is_quoted_tsv(path: str, skip: int) -> bool:
+def _swallowed(cells: list[str], delimiter: str) -> list[str]:
+    """The files named in cells that hold several rows, as when a stray quote is closed by a later one."""
+    long = (cell for cell in cells if "\n" in cell and delimiter in cell)
+    pieces = (piece.strip() for cell in long for piece in cell.replace("\n", delimiter).split(delimiter))
+    return list(filter(names_source, pieces))
+
+
+def _is_quoted_tsv(path: str, shape: Shape) -> bool:
     """Spreadsheets quote a TSV's cells. Most other programs leave a quote as it is."""
     if not any('"' in line for line in read_lines(path)):
         return False
     try:
-        rows = csv.reader(islice(read_lines(path), skip, None), delimiter="\t", strict=True)
-        # A stray quote would swallow the rows after it.
-        return not any("\n" in cell and "\t" in cell for cells in rows for cell in cells)
+        return not any(_swallowed(cells, "\t") for cells in _reader(path, shape, "\t", quoted=True))
     except csv.Error:
         return False
 
 
-def _table_rows(path: str, skip: int, delimiter: str) -> Iterator[Row]:
-    rows = _cells(path, skip, delimiter)
-    _, header = next(rows)
-    columns = _columns(header)
-    names = [_letters(name) for name in header]
+def _header(path: str, line: int, cells: list[str]) -> tuple[Columns, int]:
+    """Its known columns, and how many there are up to the last that has a name."""
+    columns, names = columns_of(cells), list(map(letters, cells))
     for column in columns:
         if column is not None and names.count(names[column]) > 1:
-            raise UsageError(f'{path}: line {skip + 1} has two columns named "{header[column]}"; rename one')
-    width = len(header)
-    file, label, caption = (width if column is None else column for column in columns)
+            raise UsageError(f'{path}: line {line} has two columns named "{cells[column]}"; rename one')
+    return columns, max(place for place, cell in enumerate(cells, 1) if cell)
+
+
+def _table_rows(path: str, rows: Iterator[_Cells], delimiter: str, exists: Exists) -> Iterator[Row]:
+    columns, width = _header(path, *next(rows))
     for line, cells in rows:
-        if any(cells[width:]):
+        file, label, caption = ("" if at is None or at >= len(cells) else cells[at] for at in columns)
+        if _is_comment(cells[0], file, exists):
+            continue
+        if "." not in file and "/" not in file and file and is_header(cells) and not exists(file):
+            before, (columns, width) = columns, _header(path, line, cells)  # as where lists were joined
+            if [at is None for at in before] != [at is None for at in columns]:
+                raise UsageError(f"{path}: line {line} is another header, with other columns; keep one")
+        elif any(cells[width:]):
             raise UsageError(
                 f"{path}: line {line} has {len(cells)} cells but the header has {width}; "
                 f"put quotes around a cell that holds {delimiter!r}"
             )
-        is_comment = cells[0].startswith("# ") and not _FILE_NAME.search(cells[0])
-        if cells != header and not is_comment:
-            cells += [""] * (width + 1 - len(cells))
-            yield line, cells[file], cells[label], cells[caption]
+        else:
+            yield line, file, label, caption
 
 
-def _headless_rows(path: str, skip: int, delimiter: str) -> Iterator[Row]:
+def _headless_rows(path: str, rows: Iterator[_Cells], delimiter: str, exists: Exists) -> Iterator[Row]:
     """With no header, only a path and a number can be told apart."""
-    for line, (file, *rest) in _cells(path, skip, delimiter):
+    for line, (file, *rest) in rows:
+        if _is_comment(file, file, exists):
+            continue
         label = rest[0] if rest else ""
         if any(rest[1:]) or (label and not _NUMBER.fullmatch(label)):
-            raise UsageError(
-                f"{path}: line {line} has several columns, and no header names a path column; "
-                f"add a header such as {delimiter.join(('path', 'label', 'caption'))!r}"
-            )
+            raise no_path_column(path, line, delimiter)
         yield line, file, label, ""
 
 
-def _plain_rows(path: str, first_file: int, exists: Exists) -> Iterator[Row]:
-    for number, line in enumerate(read_lines(path), 1):
-        file, label = line.strip(), ""
-        if not file:
-            continue
-        if file[0] == "#" or not _ENDS_AS_FILE.search(file, max(0, len(file) - 10)):
-            *start, last = file.rsplit(None, 1)
-            labelled = bool(start) and bool(_ENDS_AS_FILE.search(start[0]))
-            if (file[0] == "#" or not labelled) and not exists(file):
-                labelled = labelled or (bool(start) and last.isdigit())
-                is_title = number <= first_file and (" " in file or "/" not in file)
-                if (is_title or file[0] == "#") and not (labelled and exists(start[0])):
-                    continue
-            if labelled:
-                file, label = start[0], last
-        yield number, file[1:-1] if file[0] == file[-1] == '"' else file, label, ""
+def _plain_rows(path: str, skip: int, exists: Exists) -> Iterator[Row]:
+    for number, line in islice(enumerate(read_lines(path), 1), skip, None):
+        file, label = line.strip().rstrip(DELIMITERS), ""
+        words = [] if names_source(file) else file.rsplit(None, 1)
+        if len(words) == 2 and (names_source(words[0]) or (words[1].isdigit() and not exists(file))):
+            file, label = words
+        if len(file) > 1 and file[0] == file[-1] == '"':
+            file = file[1:-1]
+        if file and not _is_comment(file, file, exists):
+            yield number, file, label, ""
 
 
 def _json_rows(path: str) -> Iterator[Row]:
@@ -173,7 +166,7 @@ def _json_rows(path: str) -> Iterator[Row]:
             raise UsageError(f'{where} is not a JSON object such as {{"path": "a.jpg"}}')
         if tuple(record) != names:
             is_first, names = not names, tuple(record)
-            keys = [None if column is None else names[column] for column in _columns(names)]
+            keys = [None if column is None else names[column] for column in columns_of(names)]
             if is_first and keys[0] is None:
                 raise UsageError(f'{where} has no "path"; its keys are {", ".join(names[:10])}')
         file, label, caption = (_json_value(where, key, record.get(key)) for key in keys)

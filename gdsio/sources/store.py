@@ -30,7 +30,8 @@ def save_catalog(catalog: Catalog, folder: str) -> None:
         "arrays": list(arrays),
         "inline_bytes": len(catalog.inline),
         "containers": [
-            (each.kind, each.path, each.size, each.mtime_ns, each.compression) for each in catalog.containers
+            (each.kind, each.path, each.size, each.mtime_ns, each.compression, each.wanted_bytes)
+            for each in catalog.containers
         ],
         "fields": catalog.fields,
         "classes": catalog.classes,

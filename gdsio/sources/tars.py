@@ -12,9 +12,9 @@ import numpy as np
 
 from gdsio.columns import Ints, Mask, Records, Spans
 from gdsio.errors import Reject
-from gdsio.sources.catalog import MEMBER, Container, Problem
+from gdsio.sources.catalog import MAX_MEMBER_BYTES, MEMBER, Container, Problem
 from gdsio.sources.dali import stale_index
-from gdsio.sources.families import tar_families
+from gdsio.sources.families import format_of, tar_families
 from gdsio.sources.grouping import Families, find_families, leaders_of, run_bounds
 from gdsio.sources.headers import Table, is_header, read_table
 from gdsio.sources.kinds import JUNK_NAMES, archive_advice, cause_of
@@ -31,6 +31,7 @@ from gdsio.sources.names import (
     without_dot_slash,
 )
 from gdsio.sources.parts import Part, description_of, holding_folder, make_part
+from gdsio.sources.repeats import AMBIGUOUS, part_repeats
 from gdsio.sources.strides import BLOCK
 
 # A larger tar is grouped by whoever takes its parts, one at a time, so that they never all exist at once.
@@ -59,9 +60,15 @@ def list_tar(tar: Tar, classify: bool) -> Iterable[Part]:
         return [Part(container, rejects=[Reject(tar.path, None, cause_of(error, tar.path))])]
     if table.damage and table.compression is None and any(head) and not is_header(head):
         table.damage = archive_advice(head) or "is not a tar, or its first header is damaged or cut short"
-    container = replace(container, compression=table.compression)
+    if table.compression:
+        container = replace(container, compression=table.compression, wanted_bytes=_last_wanted_byte(table))
     listing = _Listing(container, table, tar.picture_field, classify)
     return listing if len(table) > _EAGER_MEMBERS else list(listing)
+
+
+def _last_wanted_byte(table: Table) -> int:
+    offsets, sizes = (np.frombuffer(column, np.int64) for column in (table.offsets, table.sizes))
+    return int((offsets + sizes).max(initial=0, where=sizes <= MAX_MEMBER_BYTES))
 
 
 def stat_tar(path: str) -> Container:
@@ -114,8 +121,12 @@ class _Listing:
                 visible[step] = [not _HIDDEN.search(b"/%s/" % name.lower()) for name in names[step].tolist()]
         if hidden := len(names) - np.count_nonzero(visible):
             summary.ignored["hidden"] = int(hidden)
-        leaders = _leaders(names, visible)
-        rows = np.flatnonzero(visible)
+        roots, wholes = _identities(names, visible)
+        leaders, rows = leaders_of(roots), np.flatnonzero(visible)
+        if wholes is not None:
+            ambiguous = part_repeats(roots, wholes, leaders, lambda member: self._is_picture(rows[member]))
+            self.table.faults |= dict.fromkeys(rows[ambiguous].tolist(), AMBIGUOUS)
+        del roots, wholes
         strays = np.flatnonzero(leaders[1:] < leaders[:-1]) + 1
         if len(strays):
             example = os.fsdecode(self.table.name(rows[strays[0]]))
@@ -124,6 +135,11 @@ class _Listing:
             rows = rows[np.argsort(leaders, kind="stable")]
             leaders.sort()
         return rows, run_bounds(leaders)
+
+    def _is_picture(self, row: int) -> bool:
+        name = self.table.name(row)
+        tail = name[len(root_of(name)) + 1 :]
+        return b"." not in tail and bool(format_of(tail))
 
     def _unused(self, window: Ints, groups: Ints, families: Families) -> Iterable[bytes]:
         """A name for each sample that has no picture."""
@@ -156,13 +172,13 @@ class _Listing:
         return make_part(self.container, names, families, places, self.table.faults, classifier)
 
 
-def _leaders(names: Spans, visible: Mask) -> Ints:
-    """For each visible member, the first of its group."""
+def _identities(names: Spans, visible: Mask) -> tuple[Digests, Digests | None]:
+    """Numbers that are equal for visible members with the same root and, if any have, the same name."""
     if len(names) <= FEW:
         few = [name.removeprefix(b"./") for name in names[visible].tolist()]
         roots = list(map(root_of, few))
         repeats = np.array(list(map(few.index, few)), np.uint64) if len(set(few)) < len(few) else None
-        return leaders_of(np.array(list(map(roots.index, roots)), np.uint64), repeats)
+        return np.array(list(map(roots.index, roots)), np.uint64), repeats
 
     def digests(part_of: Callable[[Spans], Spans]) -> Digests:
         found = np.empty(len(names), np.uint64)
@@ -173,7 +189,7 @@ def _leaders(names: Spans, visible: Mask) -> Ints:
     wholes = np.sort(digests(lambda whole: whole))
     any_repeats = (wholes[1:] == wholes[:-1]).any()
     del wholes  # a large tar peaks in what follows
-    return leaders_of(digests(roots_of), digests(lambda whole: whole) if any_repeats else None)
+    return digests(roots_of), digests(lambda whole: whole) if any_repeats else None
 
 
 def _may_hide(names: Spans) -> bool:

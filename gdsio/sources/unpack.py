@@ -93,6 +93,8 @@ class Unpacker:
                     for piece in Stream(file, compression):
                         self._check_open()
                         plain.write(piece)
+                        if container.wanted_bytes is not None and plain.tell() >= container.wanted_bytes:
+                            break
             except BaseException as error:
                 if copy:
                     _remove(copy)

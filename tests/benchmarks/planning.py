@@ -81,14 +81,14 @@ def folder_each(root, samples):
 
 
 def captioned_list(root, samples):
-    """With labels and captions of 300 characters. One file in ten is missing."""
+    """With a label each and captions of 300 characters. One file in ten is missing."""
     folders(root, samples)
     with open(root / "train/list.csv", "w", encoding="utf-8") as file:
         file.write("path,label,caption\n")
         for number in range(samples):
             label, picture = divmod(number, SHARD)
             name = f"n01440764_{picture:05d}" if number % 10 else f"missing_{picture}"
-            file.write(f"n{label:08d}/{name}.JPEG,{label},{f'Picture {number} 🐟':.<300}\n")
+            file.write(f"n{label:08d}/{name}.JPEG,{number},{f'Picture {number} 🐟':.<300}\n")
     return root / "train/list.csv"
 
 

@@ -58,9 +58,8 @@ def test_oversized_pictures_and_members_are_rejected_unread(tmp_path):
     write_holes(source / "j.tar", b"", 50 * GIB)
     for name in ("l.jpg", "l.txt", "l.json"):
         write_holes(source / name, GOOD, GIB)
-    # More than the cap when unpacked.
-    zeros = gzip.compress(bytes(16 << 20)) * 65 + gzip.compress(bytes(1024))
-    (source / "k.tgz").write_bytes(gzip.compress(header("huge.jpg", 65 << 24)) + zeros)
+    zeros = gzip.compress(bytes(16 << 20)) * 4096
+    (source / "k.tgz").write_bytes(gzip.compress(header("huge.jpg", 64 * GIB)) + zeros)
 
     ended = capped(source, "-o", tmp_path / "out")
     assert ended.returncode == 3, ended.stderr
@@ -119,6 +118,11 @@ def nested_config(root):
     return [root / "a.jpg", "--config", root / "job.toml"], "job.toml"
 
 
+def dotted_config(root):
+    write_files(root, {"a.jpg": GOOD, "job.toml": b"a." * 200_000 + b"a = 1"})
+    return [root / "a.jpg", "--config", root / "job.toml"], "nested too deeply"
+
+
 def huge_config(root):
     write_files(root, {"a.jpg": GOOD, "job.toml": b"# a list of files, given by mistake\n" * 100_000})
     return [root / "a.jpg", "--config", root / "job.toml"], "job.toml: is over the limit"
@@ -135,6 +139,7 @@ def huge_config(root):
         endless_line,
         nested_json,
         nested_config,
+        dotted_config,
         huge_config,
     ],
 )

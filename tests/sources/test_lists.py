@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from gdsio.errors import UsageError
-from tests.sources.build import contents, keys_of, listed, make_files, make_tar
+from gdsio.sources import changes_since
+from tests.sources.build import INLINE_POOL, contents, keys_of, listed, make_files, make_tar
 
 PATHS = {"d/a_1": {"": b"d/a 1.jpg"}, "é": {"": "é.png".encode()}}
 LABELLED = {"d/a_1": PATHS["d/a_1"] | {"cls": b"7"}, "é": PATHS["é"] | {"cls": b"10"}}
@@ -40,7 +41,21 @@ def read(tmp_path):
         ("d/a 1.jpg\t7\né.png\t10\n", LABELLED),
         ("d/a 1.jpg,7\né.png,10\n", LABELLED),
         (",file_name,class\n0,d/a 1.jpg,7.0\n1,é.png,10.0\n", LABELLED),
+        ("d/a 1.jpg 7,,\n,,\né.png 10,,\n", LABELLED),
+        ("d/a 1.jpg,7;\né.png,10;\n", LABELLED),
+        ("path,label;;\nd/a 1.jpg,7;;\n;;\né.png,10;;\n", LABELLED),
+        ("Image\nd/a 1.jpg 7\né.png 10\n", LABELLED),
+        ("# path, label\nd/a 1.jpg 7\n# 2\n# é.png 3\né.png 10\n", LABELLED),
+        ("All .jpg files\nExport 2024\nd/a 1.jpg 7\né.png 10\n", LABELLED),
+        ("d\nphoto,class\nd/a 1.jpg,7\n# note, this\né.png,10\n", LABELLED),
+        ("# path,label\nd/a 1.jpg,7\n#note\n# a note, with, commas\né.png,10\n", LABELLED),
+        ("path,label\nd/a 1.jpg,7\nLabel,Path\n10,é.png\n", LABELLED),
         (CSV, CAPTIONED),
+        ("Export of all .jpg files;;\nLabels for photos.tar\n" + CSV, CAPTIONED),
+        ('"Columns: id, path, label, caption",,\nColumns: id, path, label, caption\n' + CSV, CAPTIONED),
+        ("list\n" + CSV, CAPTIONED),
+        ("File,train.xlsx,Description,cats\n" + CSV, CAPTIONED),
+        pytest.param("notes\n" * 200 + ",,\n" * 2000 + CSV, CAPTIONED, id="long title"),
         ("sep=;\nImages;;\n;;\nCaption;LABEL;File Path\none, two;7;d\\a 1.jpg\n;;\n;10;é.png;;\n", CAPTIONED),
         ("path\tlabel\tcaption\nd/a 1.jpg\t7\tone, two\npath\tlabel\tcaption\né.png\t10\n", CAPTIONED),
         (
@@ -66,6 +81,14 @@ def test_every_way_of_saving_a_list(read, text, expected, encoding, newline):
         ("picture,kind\né.png,cat\n", "no header names a path column"),
         ("path,label\né.png,cat\né.png,Cat\n", 'line 3: the label "Cat" is nearly "cat"'),
         ("é.png,1,2\n", "add a header"),
+        ('"Name","Length"\n"é.png","48213"\n', "line 1 has several columns, and no header"),
+        ("path,caption,\né.png,one, two\n", "line 2 has 3 cells but the header has 2"),
+        ("path,label\né.png,1\npath,caption\né.png,2\n", "line 3 is another header"),
+        ('path,caption\né.png,"Untitled\né.png,a pizza of 12"\n', "line 2: a quoted cell runs on"),
+        ('caption,path\n"Untitled,é.png\na pizza of 12",é.png\n', "line 2: a quoted cell runs on"),
+        ('path\tcaption\né.png\t"Say ""hi"""\né.png\t"open\n', "line 2: this row quotes its cells"),
+        ("path,label\né.png,1.23457E+11\n", "not a plain whole number"),
+        ("path,label\né.png,cat\né.png,#REF!\n", "line 3.*failed formula"),
         ("path;label\né.png;1.234\n", 'line 2: the label "1.234"'),
         ("path,label\né.png,1\né.png,unknown\n", 'line 3: the label "unknown"'),
         ('{"path": "é.png"}\n{"path": ', "line 2 is not valid JSON"),
@@ -84,7 +107,7 @@ def test_an_ambiguous_list_is_refused_with_its_cause(read, text, message):
 @pytest.mark.parametrize("delimiter", [",", ";", "\t", None])
 def test_any_caption_comes_back(read, tmp_path, delimiter):
     rng = random.Random(0)
-    captions = ["<" + "".join(rng.choices('ab ,;"\n\\é\u2028#', k=8)) + ">" for _ in range(100)]
+    captions = ["<" + "".join(rng.choices('ab ,;\t"\n\\é\u2028#', k=8)) + ">" for _ in range(100)]
     with open(tmp_path / "list.txt", "w", newline="", encoding="utf-8") as file:
         if delimiter:
             csv.writer(file, delimiter=delimiter).writerows(
@@ -134,8 +157,48 @@ def test_bad_rows_are_rejects_and_their_neighbours_keep_their_labels(read, tmp_p
     assert all(cause in str(reject) for cause, reject in zip(causes, catalog.rejects, strict=True))
 
 
-def test_a_missing_first_file_is_not_taken_for_a_title(read):
-    assert [reject.reason for reject in read("gone one.jpg 1\né.png 2\n").rejects] == ["no such file"]
+@pytest.mark.parametrize("first", ["gone one.jpg", "gone.cr2", "sub/gone", "#1.jpg"])
+@pytest.mark.parametrize("ending", ["", " 1", ",1", "\t1"])
+def test_a_missing_first_file_is_not_taken_for_a_title(read, tmp_path, first, ending):
+    catalog = read(f"My photos\n{first}{ending}\né.png{ending}\n")
+    assert [reject.source for reject in catalog.rejects] == [str(tmp_path / first)]
+    assert keys_of(catalog) == ["é"]
+
+
+@pytest.mark.parametrize("text", ["gone 0\nbare 1\n", "gone,0\nbare,1\n", "path,label\ngone,0\nbare,1\n"])
+def test_names_with_no_extension(read, tmp_path, text):
+    make_files(tmp_path, "bare")
+    catalog = read(text)
+    assert (contents(catalog), len(catalog.rejects)) == ({"bare": {"": b"bare", "cls": b"1"}}, 1)
+
+
+def test_a_hashtag_makes_no_comment_of_a_row(read):
+    catalog = read('caption,path\n"# love # cats",é.png\n# so what\n#1,é.png\n')
+    assert [sample["txt"] for sample in contents(catalog).values()] == [b"# love # cats", b"#1"]
+
+
+def test_what_may_mean_no_label_among_names_is_warned_of(read, caplog):
+    assert read("path,label\né.png,cat\né.png,NA\n").classes == ("NA", "cat")
+    assert 'line 3: "NA" is taken for a class' in caplog.text
+
+
+def test_sidecars_in_capitals_come_with_named_pictures(tmp_path):
+    make_files(tmp_path, "g/a.JPG", "g/a.TXT", "g/b.jpg", "g/b.CLS", "g/Thumbs.db", "g/__MACOSX/c.jpg")
+    (tmp_path / "g.txt").write_text(f"{tmp_path}/g/a.JPG\n{tmp_path}/g/b.jpg\n")
+    expected = list(contents(listed(tmp_path / "g")).values())
+    for sources in ([tmp_path / "g.txt"], [tmp_path / "g/*"], sorted(tmp_path.glob("g/*"))):
+        assert list(contents(listed(*sources)).values()) == expected and list(map(len, expected)) == [2, 2]
+
+
+@pytest.mark.parametrize(
+    "edited", ["b.tar\na.tar\n", "a.tar\nb.tar\na.tar\n", "a.tar\nb.tar\nhttp://x.invalid/c\n"]
+)
+def test_any_edit_of_the_rows_is_a_change(read, tmp_path, edited):
+    for name in "ab":
+        make_tar(tmp_path / f"{name}.tar", f"{name}.jpg")
+    catalog = read("a.tar\nb.tar\n")
+    (tmp_path / "list").write_text(edited)
+    assert list(changes_since(catalog, [str(tmp_path / "list")], pool=INLINE_POOL)) == ["changed"]
 
 
 def test_paths_outside_the_lists_folder(read, tmp_path, monkeypatch):

@@ -56,6 +56,33 @@ def test_a_large_shuffled_tar_with_repeats_keeps_its_samples_whole(tmp_path, mon
     assert kinds_of(catalog) == ["split samples", "repeated keys"]
 
 
+@pytest.mark.parametrize(
+    ("members", "samples", "rejected"),
+    [
+        ("a.jpg a.jpg a.txt a.txt", [[0, 2], [1, 3]], 0),
+        ("a.txt b.jpg a.txt a.jpg a.jpg", [[1], [3, 0], [4, 2]], 0),
+        ("a.jpg a.cls a.png a.cls", [[0, 1], [2, 3]], 0),
+        ("a.jpg a.png a.cls a.jpg a.png a.cls", [[0, 1, 2], [3, 4, 5]], 0),
+        ("a.jpg a.txt a.jpg a.jpg a.txt", [[0, 1], [2], [3, 4]], 0),
+        ("a.jpg a.jpg a.jpg a.txt a.txt b.jpg", [[5]], 3),
+        ("a.jpg b.jpg a.jpg c.jpg a.txt", [[1], [3]], 2),
+    ],
+)
+def test_a_repeated_key_never_takes_anothers_sidecar(tmp_path, members, samples, rejected):
+    numbered = [(name, b"%d" % place) for place, name in enumerate(members.split())]
+    catalog = listed(make_tar(tmp_path / "a.tar", *numbered))
+    assert sorted(list(map(int, sample.values())) for sample in contents(catalog).values()) == samples
+    assert ["cannot be told" in reject.reason for reject in catalog.rejects] == [True] * rejected
+
+
+def test_a_compressed_tar_is_unpacked_only_as_far_as_its_members(tmp_path):
+    whole = make_tar(tmp_path / "a.tar", "a.jpg").read_bytes()
+    (tmp_path / "a.tgz").write_bytes(gzip.compress(whole + bytes(20 << 20), 1))
+    catalog, unpacker = listed(tmp_path / "a.tgz"), Unpacker(str(tmp_path / "scratch"))
+    assert contents(catalog, unpacker) == {"a": {"": b"a.jpg"}}
+    assert os.path.getsize(unpacker.path(catalog.containers[0])) <= 2 << 20
+
+
 def test_links(tmp_path):
     members = [
         "d/a.jpg",

@@ -1,0 +1,151 @@
+"""Telling from a list's first lines where its title ends, what splits its cells and which column is which."""
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from gdsio.errors import UsageError
+from gdsio.sources.kinds import IMAGE_FORMATS, TAR_SUFFIXES
+from gdsio.text import read_lines
+
+Exists = Callable[[str], bool]
+Columns = list[int | None]  # where the path, the label and the caption are
+
+DELIMITERS = ",\t;|"
+_MOST_TITLE_LINES, _SNIFFED_CHARACTERS = 1000, 1 << 16
+
+# Names for the path, the label and the caption, best first, in lower case with only their letters.
+_PATHS = "path filepath imagepath imgpath relativepath fullpath filename imagefile imagename file image img"
+_LABELS = "label class cls labelid classid labelname classname category target labels"
+_CAPTIONS = "caption text txt description prompt captions"
+_COLUMNS = _PATHS.split(), _LABELS.split(), _CAPTIONS.split()
+_SUFFIXES = (*(f".{name.decode()}" for name in IMAGE_FORMATS), *TAR_SUFFIXES)
+_ANY_PATH = re.compile(r"\S*/\S*|\S+\.[a-zA-Z]\w{1,4}")
+
+
+@dataclass(frozen=True)
+class Shape:
+    skip: int  # the lines above the header, or above the first row if there is none
+    delimiter: str | None = None  # None for a path a line, with or without a label after a space
+    has_header: bool = False
+    padding: str = ""  # a spreadsheet that took whole lines for cells ends them with its own delimiter
+
+
+def names_source(cell: str) -> bool:
+    """Whether it ends as the name of an image or a tar does. `All .jpg` does not."""
+    end = cell[-12:].lower().removesuffix('"')
+    return end.endswith(_SUFFIXES) and not end.rpartition(".")[0].endswith(" ")
+
+
+def may_be_path(cell: str) -> bool:
+    return names_source(cell) or (len(cell) < 4096 and bool(_ANY_PATH.fullmatch(cell)))
+
+
+def letters(name: str) -> str:
+    return re.sub(r"\([^()]*\)|\[[^][]*\]|[\W_]", "", name.lower())
+
+
+def columns_of(names: Iterable[str]) -> Columns:
+    found = [letters(name) for name in names]
+    return [next((found.index(name) for name in known if name in found), None) for known in _COLUMNS]
+
+
+def is_header(cells: Sequence[str]) -> bool:
+    return not any(map(names_source, cells)) and columns_of(cells)[0] is not None
+
+
+def find_shape(path: str, exists: Exists) -> Shape:
+    lines = (
+        (place, text)
+        for place, line in enumerate(read_lines(path))
+        if (text := line[:_SNIFFED_CHARACTERS].strip(" \n")).strip(DELIMITERS + ' "')
+    )
+    head = list(islice(lines, _MOST_TITLE_LINES + 1))
+    return _with_header(head, exists) or _without_header(path, head, exists)
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    reader = csv.reader([line.rstrip(_padding(line, delimiter))], delimiter=delimiter, skipinitialspace=True)
+    return [cell.strip() for cell in next(reader)]
+
+
+def _padding(line: str, delimiter: str) -> str:
+    return line[-1] if line[-1] in DELIMITERS.replace(delimiter, "") else ""
+
+
+def _plain_paths(line: str) -> list[str]:
+    """What a line would name if it were a path, or a path, a space and a label."""
+    line = line.strip().rstrip(DELIMITERS)
+    return [name.strip(' "') for name in (line, *line.rsplit(" ", 1)[:-1])]
+
+
+class _Header(NamedTuple):
+    rank: tuple[int, int, int]
+    path_column: int
+    delimiter: str
+    shape: Shape
+
+
+def _with_header(head: list[tuple[int, str]], exists: Exists) -> Shape | None:
+    """A title can pass for a header, so take the best of those that the first row bears out."""
+    headers: list[_Header] = []
+    for place, line in head:
+        splits = {delimiter: _split(line, delimiter) for delimiter in DELIMITERS}
+        paths = ((each, splits[each.delimiter][each.path_column :][:1]) for each in headers)
+        if fitting := [each for each, cell in paths if cell and (names_source(*cell) or exists(*cell))]:
+            headers = fitting
+            break
+        if any(names_source(name) and exists(name) for name in _plain_paths(line)):
+            return None
+        for delimiter, cells in splits.items():
+            if is_header(cells):
+                known = [column for column in columns_of(cells) if column is not None]
+                rank = len(known), place, sum(map(bool, cells))
+                shape = Shape(place, delimiter, True, _padding(line, delimiter))
+                headers.append(_Header(rank, known[0], delimiter, shape))
+        if any(names_source(cell) and exists(cell) for cells in splits.values() for cell in cells):
+            break
+    return max(headers, key=lambda header: header.rank).shape if headers else None
+
+
+def _without_header(path: str, head: list[tuple[int, str]], exists: Exists) -> Shape:
+    """The first image that exists shows the shape, or failing that the nearest thing to one."""
+    readings = (
+        (name, delimiter, line)
+        for tests in ((names_source, exists), (exists,), (names_source,))
+        for _, line in head
+        for delimiter in (None, *DELIMITERS)
+        for name in _paths(line, delimiter)
+        if all(test(name) for test in tests)
+    )
+    name, delimiter, line = next(readings, ("", None, ""))
+    if not name:
+        return Shape(0)
+    # Rows for missing files may lie above it. Among names with no extension, any line could be one.
+    rows = (
+        at
+        for at, (_, text) in enumerate(head)
+        if not text.startswith("# ") or text == line
+        if not names_source(name)
+        or any(may_be_path(each) or exists(each) for each in _paths(text, delimiter))
+    )
+    first = next(rows)
+    if delimiter and first and (above := head[first - 1])[1][0] != "#":
+        cells = _split(above[1], delimiter)
+        if sum(map(bool, cells)) > 1 and columns_of(cells)[1] != 1:
+            raise no_path_column(path, above[0] + 1, delimiter)
+    return Shape(head[first][0], delimiter, False, _padding(line, delimiter) if delimiter else "")
+
+
+def _paths(line: str, delimiter: str | None) -> list[str]:
+    return _split(line, delimiter)[:1] if delimiter else _plain_paths(line)
+
+
+def no_path_column(path: str, line: int, delimiter: str) -> UsageError:
+    return UsageError(
+        f"{path}: line {line} has several columns, and no header names a path column; "
+        f"add a header such as {delimiter.join(('path', 'label', 'caption'))!r}"
+    )

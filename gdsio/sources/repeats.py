@@ -1,0 +1,79 @@
+"""Parting the members of a tar that share a key, where some name comes more than once."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+
+from gdsio.columns import Ints
+from gdsio.sources.grouping import roots_in_order
+from gdsio.sources.names import Digests
+
+AMBIGUOUS = "its key is used for several pictures, and which of them some sidecars belong to cannot be told"
+_PICTURE = -1
+
+
+def part_repeats(
+    roots: Digests, names: Digests, leaders: Ints, is_picture: Callable[[int], bool]
+) -> list[int]:
+    """Give each sample a leader of its own. Returns the members that could belong to more than one."""
+    order, bounds = roots_in_order(roots)
+    ambiguous = []
+    for start, stop in pairwise(map(int, bounds)):
+        members = order[start:stop].tolist()
+        own = names[members].tolist() if len(members) > 1 else []
+        if len(set(own)) == len(own):
+            continue
+        found = _by_turn(members, own)
+        if not found:  # `a.jpg a.cls a.png a.cls`
+            pictures = set(filter(is_picture, members))
+            kinds = [
+                _PICTURE if member in pictures else name for member, name in zip(members, own, strict=True)
+            ]
+            found = _by_turn(members, kinds) if len(pictures) < len(members) else None
+            found = found or _by_neighbours(members, own, pictures)
+        if found:
+            leaders[members] = found
+        else:
+            leaders[members] = members
+            ambiguous += members
+    return ambiguous
+
+
+def _by_turn(members: Sequence[int], names: Sequence[int]) -> list[int] | None:
+    """If all the names come equally often, the nth of each belong together."""
+    if len(set(Counter(names).values())) > 1:
+        return None
+    seen, first, leaders = Counter[int](), dict[int, int](), []
+    for member, name in zip(members, names, strict=True):
+        leaders.append(first.setdefault(seen[name], member))
+        seen[name] += 1
+    return leaders
+
+
+def _by_neighbours(members: Sequence[int], names: Sequence[int], pictures: set[int]) -> list[int] | None:
+    """A run of adjacent members joins the sample before it, unless they have a name in common."""
+    leaders: list[int] = []
+    leader, latest = members[0], set[int]()
+    earlier, held_earlier = 0, Counter[int]()  # samples before the latest, and how many have each name
+    for run in _runs(members, names):
+        if pictures.isdisjoint(run.values()) and any(held_earlier[name] < earlier for name in run):
+            return None  # an earlier sample could use these as well
+        if not latest.isdisjoint(run):
+            earlier += 1
+            held_earlier.update(latest)
+            leader, latest = min(run.values()), set()
+        latest.update(run)
+        leaders += [leader] * len(run)
+    return leaders
+
+
+def _runs(members: Sequence[int], names: Sequence[int]) -> Iterator[dict[int, int]]:
+    """Adjacent members with distinct names, by name."""
+    run: dict[int, int] = {}
+    previous = -1
+    for member, name in zip(members, names, strict=True):
+        if run and (name in run or member != previous + 1):
+            yield run
+            run = {}
+        run[name] = previous = member
+    yield run
