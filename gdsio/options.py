@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from gdsio.errors import UsageError
-from gdsio.parallel import usable_cores
+from gdsio.processes import usable_cores
 
 Parser = Callable[[Any], Any]
 Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

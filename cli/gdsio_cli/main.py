@@ -11,7 +11,6 @@ _GRACE_SECONDS = 1.5
 
 
 def _on_signals(handler: Callable[[int, object], None]) -> None:
-    _start_watchdog()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handler)
 
@@ -52,6 +51,7 @@ def _stop(number: int, _frame: object) -> None:
 
 def run() -> None:
     _on_signals(_leave)
+    _start_watchdog()
     from gdsio_cli.commands import dispatch
 
     _on_signals(_stop)

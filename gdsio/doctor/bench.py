@@ -18,7 +18,7 @@ from gdsio.doctor.codec_trials import as_jpeg, drawn
 from gdsio.doctor.findings import Finding
 from gdsio.doctor.places import Place
 from gdsio.doctor.trials import DEVICE, ROUTES, SMALL_BOX, Trials
-from gdsio.parallel import usable_cores
+from gdsio.processes import usable_cores
 from gdsio.storage import proof
 from gdsio.storage.kvikio_files import TASK_BYTES, Route
 from gdsio.storage.proof_child import run_in_child

@@ -15,7 +15,7 @@ from gdsio.inspection.result import Inspection, Problem, Range, problem
 from gdsio.inspection.shards import check_shards
 from gdsio.inspection.survey import Progress, Survey, Surveyor
 from gdsio.options import Hardware, Sources, check, source_list, switch
-from gdsio.parallel import ProcessPool
+from gdsio.processes import ProcessPool
 from gdsio.sources import Catalog, list_sources
 
 

@@ -17,9 +17,10 @@ from gdsio.inspection.labels import Classes, label_members
 from gdsio.inspection.reading import Reading, evenly_spread
 from gdsio.inspection.saving import save
 from gdsio.options import Pixels
-from gdsio.parallel import ProcessPool, ordered_map
+from gdsio.parallel import ordered_map
 from gdsio.pipeline.batches import Converted
 from gdsio.pipeline.cpu_tasks import Task
+from gdsio.processes import ProcessPool
 from gdsio.sources import INLINE, NO_LABEL, Catalog, Samples, parse_label
 from gdsio.text import printable
 from gdsio.transform.geometry import Recipe

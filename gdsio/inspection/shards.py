@@ -10,7 +10,7 @@ from gdsio.inspection.folders import shard_folders
 from gdsio.inspection.result import Problem, problem
 from gdsio.inspection.views import View, view_tar
 from gdsio.inspection.wids import Shard, WidsIndex
-from gdsio.parallel import ProcessPool
+from gdsio.processes import ProcessPool
 from gdsio.sources import Catalog
 from gdsio.sources.spread import spread
 

@@ -13,11 +13,12 @@ from gdsio.inspection.census import HEAD_BYTES, Census, count_headers, count_lab
 from gdsio.inspection.labels import stored_labels
 from gdsio.inspection.reading import Reading, alone, evenly_spread
 from gdsio.options import ArrayFormat, Hardware, Pixels
-from gdsio.parallel import ProcessPool, in_order
+from gdsio.parallel import in_order
 from gdsio.pipeline import Engine, choose, open_engine
 from gdsio.pipeline.batches import Reasons, Request
 from gdsio.pipeline.engine import Source
 from gdsio.pipeline.requests import read_sizes
+from gdsio.processes import ProcessPool
 from gdsio.sources import Catalog, Samples
 from gdsio.transform.geometry import Recipe
 

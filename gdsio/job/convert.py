@@ -17,6 +17,7 @@ from gdsio.job.parts import part_from
 from gdsio.job.plan import Plan
 from gdsio.job.planning import Planner
 from gdsio.job.report import Account, Report, Watcher
+from gdsio.job.second_chances import units_worth_redoing
 from gdsio.job.settings import Settings, read_config
 from gdsio.job.workers import Assignment, Outcome, choose_for, on_device, run_on_gpus
 from gdsio.options import Sources, source_list
@@ -116,9 +117,14 @@ class _Run:
         with disk_errors(self._destination.path):
             stored = self._planner.stored()
             plan = stored or self._planner.fresh(scratch)
-            self._planner.refuse_foreign(plan)
             units = self._units(plan)
-            account = self._account(plan, self._destination.done(units) if stored else {}, not stored)
+            done = self._destination.done(units) if stored else {}
+            for unit in list(units_worth_redoing(plan, self._destination.ledger, done)):
+                del done[unit]
+            self._planner.refuse_foreign(
+                plan, [unit for unit in units if unit not in done] if stored else None
+            )
+            account = self._account(plan, done, not stored)
             account.finished = len(account.before) == len(units) and self._destination.is_finished()
         account.choice = self._choose(plan.tars)
         if changes := self._changes(stored, scratch):
@@ -133,8 +139,11 @@ class _Run:
             changes = self._changes(stored, presence.folder)
             if plan.catalog.rejects and self._running.on_error == "stop":
                 raise BadInputError(str(plan.catalog.rejects.first))
-            account = self._account(plan, destination.recover(self._units(plan), presence.folder), not stored)
-            if missing := [unit for unit in self._units(plan) if unit not in account.before]:
+            account = self._account(plan, self._recover(plan, presence.folder), not stored)
+            missing = [unit for unit in self._units(plan) if unit not in account.before]
+            if stored:
+                self._planner.refuse_foreign(plan, missing)
+            if missing:
                 if changes:
                     _log.warning(
                         "finishing the stored plan, though the sources changed: %s", printable(changes)
@@ -152,6 +161,13 @@ class _Run:
                 "Use overwrite to convert them as they are now"
             )
         return account
+
+    def _recover(self, plan: Plan, run: Path) -> dict[int, UnitResult]:
+        done = self._destination.recover(self._units(plan), run)
+        if again := list(units_worth_redoing(plan, self._destination.ledger, done)):
+            _log.warning("some inputs that could not be read before are back, so their output is made again")
+            self._destination.withdraw(again, run)
+        return {unit: done[unit] for unit in sorted(done.keys() - again)}
 
     def _make(self, account: Account, units: list[int], run: Path) -> None:
         def count(outcome: Outcome, workers: int) -> None:

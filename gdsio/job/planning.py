@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from gdsio.errors import UsageError
+from gdsio.job import safety
 from gdsio.job.plan import Plan
 from gdsio.job.settings import Settings
-from gdsio.parallel import ProcessPool
-from gdsio.pipeline.entries import output_names
-from gdsio.sinks.destination import Destination, is_reserved
+from gdsio.processes import ProcessPool
+from gdsio.sinks.destination import Destination
 from gdsio.sinks.presence import POLL_SECONDS, Presence
-from gdsio.sources import Catalog, Samples, changes_since, list_sources
+from gdsio.sources import changes_since, list_sources
 from gdsio.storage.durable import publish
 
 _log = logging.getLogger("gdsio")
@@ -28,7 +28,10 @@ _LONGEST_POLL_SECONDS = 2.0
 class Planner:
     def __init__(self, sources: Sequence[str], destination: Destination, settings: Settings) -> None:
         self._sources, self._destination, self._settings = sources, destination, settings
-        self._job = {"sources": list(map(os.path.abspath, sources)), "options": settings.identity}
+        self._job: dict[str, Any] = {
+            "sources": list(map(os.path.abspath, sources)),
+            "options": settings.identity,
+        }
         real_dest = os.path.realpath(destination.path)
         if any(os.path.isdir(source) and os.path.realpath(source) == real_dest for source in sources):
             raise UsageError(f"{destination.path} is a source, and sources are never written to")
@@ -46,7 +49,7 @@ class Planner:
 
     def fresh(self, scratch: Path | None) -> Plan:
         dataset = self._settings.dataset
-        self._refuse_hiding_sources()
+        safety.refuse_hiding_sources(self._destination, self._sources)
         with self._pool() as pool:
             catalog = list_sources(
                 self._sources,
@@ -56,42 +59,16 @@ class Planner:
                 pool=pool,
                 scratch=scratch,
             )
-        self._protect_sources(catalog)
+        safety.protect_sources(self._destination, catalog, dataset.to)
         return Plan.make(catalog, dataset)
 
-    def _refuse_hiding_sources(self) -> None:
-        """The listing passes over DEST, so the user's own files there would be dropped uncounted."""
-        destination = self._destination
-        held = set(os.listdir(destination.path)) if destination.path.is_dir() else set()
-        if not held - {destination.record.name} or destination.plan.exists():
-            return
-        dest = destination.path.resolve()
-        for source in filter(os.path.isdir, self._sources):
-            if dest.is_relative_to(os.path.realpath(source)):
-                raise UsageError(
-                    f"{destination.path} lies inside the source {source} and is not empty, so what it holds "
-                    "would be left out; choose a new or empty folder"
-                )
-
-    def _protect_sources(self, catalog: Catalog) -> None:
-        """Output could land on a source that lies in DEST, and `overwrite` could remove one."""
-        destination = self._destination
-        kinds = [self._settings.dataset.to]
-        if destination.plan.exists():
-            earlier = destination.readable_job()
-            kinds.append(earlier["options"].get("to") if earlier else "files")
-        dest = os.path.realpath(destination.path)
-        if _has_reserved_name(catalog, dest) or ("files" in kinds and _lies_inside(catalog, dest)):
-            raise UsageError(
-                f"some sources lie inside {destination.path}, where they could be replaced; "
-                "choose another folder"
-            )
-
-    def refuse_foreign(self, plan: Plan) -> None:
-        to_files = self._settings.dataset.to == "files"
-        self._destination.refuse_foreign(
-            output_names(plan.catalog, self._settings.encoding) if to_files else ()
-        )
+    def refuse_foreign(self, plan: Plan, units: Sequence[int] | None = None) -> None:
+        """For the units that a stored job still lacks, or with None for a new job."""
+        if units is None:
+            safety.refuse_mixing(self._destination)
+            units = range(len(plan.unit_sizes))
+        if units or not self._destination.is_finished():
+            safety.refuse_foreign(self._destination, plan, self._settings, units)
 
     def start(self, presence: Presence) -> Plan:
         """Plan the job and store that. Of several parts that start at once, one does and the rest wait."""
@@ -100,9 +77,9 @@ class Planner:
                 return plan
             self._destination.resume_discarding()
             plan = self.fresh(presence.folder)  # first, so that a mistyped source costs no earlier output
+            self.refuse_foreign(plan)
             if self._settings.running.overwrite:
                 self._destination.discard()
-            self.refuse_foreign(plan)
             plan.save(stage := self._destination.stage(presence.folder))
             self._destination.begin(stage, self._job)
         del plan  # the stored one is mapped
@@ -134,9 +111,12 @@ class Planner:
     def changes(self, plan: Plan, scratch: Path | None) -> str | None:
         """How the sources now differ from those that were planned, if they do."""
         labels, dest = self._settings.dataset.labels, str(self._destination.path)
+        stored = (self._destination.job() or self._job)["sources"]
+        # The plan has the paths as they were first spelt, which links allow to differ from these.
+        sources = self._sources if stored == self._job["sources"] else stored
         with self._pool() as pool:
             found = changes_since(
-                plan.catalog, self._sources, labels=labels, exclude=dest, pool=pool, scratch=scratch
+                plan.catalog, sources, labels=labels, exclude=dest, pool=pool, scratch=scratch
             )
         told = (f"{each.count} {kind} ({_some(each.examples, each.count)})" for kind, each in found.items())
         return "; ".join(told) or None
@@ -183,30 +163,3 @@ def _shown(name: str, value: object) -> str:
     if isinstance(value, list):
         return ("x" if name == "resize" else ",").join(map(str, value))
     return "none" if value is None else json.dumps(value).strip('"')
-
-
-def _has_reserved_name(catalog: Catalog, dest: str) -> bool:
-    tars = (container.path for container in catalog.containers if container.kind == "tar")
-    paths = (os.path.split(os.path.realpath(path)) for path in (*tars, *dict(catalog.lists)))
-    return any(folder == dest and is_reserved(name) for folder, name in paths)
-
-
-def _lies_inside(catalog: Catalog, dest: str) -> bool:
-    inside = os.path.join(dest, "")
-    for index, container in enumerate(catalog.containers):
-        path = os.path.join(os.path.realpath(container.path), "")
-        if path.startswith(inside):
-            return True
-        if container.kind == "folder" and inside.startswith(path):
-            prefix = os.fsencode(inside[len(path) :])
-            if any(_any_starts_with(samples, index, prefix) for samples in catalog.samples.windows()):
-                return True
-    return False
-
-
-def _any_starts_with(samples: Samples, container: int, prefix: bytes) -> bool:
-    names = samples.names[(samples.members["container"] == container) & (samples.names.sizes > len(prefix))]
-    starts = names.offsets
-    for place, byte in enumerate(prefix):
-        starts = starts[names.buffer[starts + place] == byte]
-    return len(starts) > 0

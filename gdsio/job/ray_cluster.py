@@ -17,8 +17,8 @@ from gdsio.errors import GdsioError, MachineError, UnavailableError, first_line
 from gdsio.job.plan import Plan
 from gdsio.job.workers import Assignment, Outcome, Worker, bundles, on_device
 from gdsio.options import Hardware
-from gdsio.parallel import usable_cores
 from gdsio.pipeline.choice import gpu_wish
+from gdsio.processes import usable_cores
 
 Resources = dict[str, float]
 

@@ -3,12 +3,12 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
 from gdsio.errors import Reject
-from gdsio.parallel import in_order
+from gdsio.parallel import Threads, in_order
 from gdsio.pipeline import Engine
 from gdsio.pipeline.tally import Tally
 from gdsio.sinks.destination import Destination
@@ -44,7 +44,7 @@ class Storing:
     ) -> None:
         self._destination, self._run, self._to = destination, run, to
         self._engine, self._unit_sizes = engine, unit_sizes
-        self._threads = ThreadPoolExecutor(PIECES_AHEAD, "gdsio-write")
+        self._threads = Threads(PIECES_AHEAD, "gdsio-write")
         self._open: dict[int, UnitWriter] = {}
 
     def store(self, pieces: Iterable[Piece]) -> Iterator[Stored]:
@@ -77,6 +77,6 @@ class Storing:
         return Stored(len(piece), piece.rejects, piece.unit if is_last else None)
 
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
+        self._threads.close()
         for writer in self._open.values():
             writer.close()

@@ -14,9 +14,10 @@ from gdsio.errors import MachineError, Reject
 from gdsio.job.maker import Maker, Step
 from gdsio.job.plan import Plan
 from gdsio.job.settings import Settings
-from gdsio.parallel import ProcessPool, result_of
+from gdsio.parallel import result_of
 from gdsio.pipeline import Choice, choose
 from gdsio.pipeline.tally import Tally
+from gdsio.processes import ProcessPool
 from gdsio.sinks.destination import Destination
 from gdsio.storage.durable import disk_errors
 

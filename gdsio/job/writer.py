@@ -14,6 +14,7 @@ import numpy as np
 from gdsio.errors import GdsioError, UsageError
 from gdsio.job import given
 from gdsio.job.plan import LOOSE_SAMPLES
+from gdsio.job.safety import refuse_mixing
 from gdsio.job.settings import Settings
 from gdsio.options import ArrayFormat, Encoding, Hardware, Pixels, refuse_unknown
 from gdsio.pipeline import Choice, Engine, choose, open_engine
@@ -61,13 +62,12 @@ class Writer:
             _log.warning("running on the CPU: %s", fallback)
         with contextlib.ExitStack() as stack:
             self._run = stack.enter_context(destination.attend(alone=True)).folder
-            if settings.running.overwrite:
-                destination.discard()
-            elif destination.job():
+            if not settings.running.overwrite and destination.job():
                 raise UsageError(
                     f"{destination.path} already holds a dataset; choose another folder, or use overwrite"
                 )
-            destination.refuse_foreign()
+            refuse_mixing(destination)
+            destination.discard()
             destination.begin(destination.stage(self._run), {"options": settings.identity})
             self._resources = stack.pop_all()
         self._unit_closer = contextlib.ExitStack()

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from gdsio.errors import GdsioError
-from gdsio.parallel import BEFORE_QUEUES_CLOSE
+from gdsio.processes import BEFORE_QUEUES_CLOSE
 
 _BACKGROUND_THREADS = ("gdsio-", "ExecutorManagerThread", "QueueFeederThread")
 

@@ -30,8 +30,8 @@ from gdsio.options import (
     switch,
     whole_number,
 )
-from gdsio.parallel import ProcessPool
 from gdsio.pipeline.tally import Tally, route_taken
+from gdsio.processes import ProcessPool
 from gdsio.sources import list_sources
 
 STATE_VERSION = 1

@@ -7,17 +7,18 @@ so that no thread waits for them, then joins the threads, then frees memory.
 import abc
 import contextlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Self, TypeVar
 
 from gdsio.columns import Array, Bytes, Ints, Spans, split_by_weight
 from gdsio.options import ArrayFormat, Encoding
-from gdsio.parallel import ProcessPool, looking_ahead, ordered_map, result_of
+from gdsio.parallel import Threads, looking_ahead, ordered_map, result_of
 from gdsio.pipeline.batches import Converted, Loaded, Packet, Request, join_into
 from gdsio.pipeline.choice import Choice
 from gdsio.pipeline.cpu_tasks import Task
 from gdsio.pipeline.tally import Meter
+from gdsio.processes import ProcessPool
 from gdsio.storage.appending import Appender
 from gdsio.transform.geometry import Recipe
 
@@ -41,8 +42,8 @@ class Engine(abc.ABC):
         self.choice, self.recipe, self.lanes = choice, recipe, lanes
         self.meter = Meter()
         self._processes = ProcessPool(workers)
-        self._readers = ThreadPoolExecutor(_READ_AHEAD + 2, "gdsio-read")
-        self._lanes = ThreadPoolExecutor(lanes, "gdsio-lane")
+        self._readers = Threads(_READ_AHEAD + 2, "gdsio-read")
+        self._lanes = Threads(lanes, "gdsio-lane")
 
     def flow(
         self,
@@ -128,9 +129,9 @@ class Engine(abc.ABC):
     def close(self) -> None:
         self._processes.close()
         for threads in (self._readers, self._lanes):
-            threads.shutdown(wait=False, cancel_futures=True)
+            threads.stop()
         for threads in (self._readers, self._lanes):
-            threads.shutdown()
+            threads.close()
 
     def __enter__(self) -> Self:
         return self

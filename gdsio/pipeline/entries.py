@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from json.encoder import encode_basestring_ascii as quoted
 
 import numpy as np
@@ -22,10 +22,10 @@ def _field_names(catalog: Catalog, encoding: Encoding) -> list[bytes]:
     return [os.fsencode(RENAMED_PREFIX + field if field == clashing else field) for field in catalog.fields]
 
 
-def output_names(catalog: Catalog, encoding: Encoding) -> Iterator[bytes]:
-    """The name of every file that a job would write as loose files."""
+def output_names(catalog: Catalog, windows: Iterable[Samples], encoding: Encoding) -> Iterator[bytes]:
+    """The name of every file that these samples would give as loose files."""
     fields = _field_names(catalog, encoding)
-    for samples in catalog.samples.windows():
+    for samples in windows:
         keys, (rows, owners) = samples.keys.tolist(), sidecar_rows(samples)
         yield from (key + b"." + encoding.extension.encode() for key in keys)
         yield from (

@@ -1,18 +1,19 @@
 """Turns samples of a catalog into requests, and their rows back into names that users know."""
 
+import functools
 import logging
 import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from gdsio.columns import Ints, bounds_of
 from gdsio.errors import Reject
+from gdsio.parallel import Threads
 from gdsio.pipeline.batches import Request
 from gdsio.sources import INLINE, Catalog, Container, Samples, Unpacker
 from gdsio.storage import plain_reads
-from gdsio.storage.extents import Extents, File
+from gdsio.storage.extents import Extents, File, Folder
 from gdsio.transform.chance import Tickets
 
 _log = logging.getLogger("gdsio")
@@ -38,8 +39,13 @@ class Requester:
         self.catalog, self._scratch = catalog, scratch
         self.compressed = {index for index, tar in enumerate(catalog.containers) if tar.compression}
         self._unpacker = Unpacker(scratch)
-        self._unpacking = ThreadPoolExecutor(_UNPACKING_THREADS, "gdsio-unpack")
+        self._unpacking = Threads(_UNPACKING_THREADS, "gdsio-unpack")
         self._started: set[int] = set()
+        folder_at = functools.cache(Folder.at)
+        self._folders = [
+            folder_at(os.path.dirname(each.path) if each.kind == "tar" else each.path)
+            for each in catalog.containers
+        ]
 
     def unpack_ahead(self, containers: Iterable[int]) -> None:
         for index in containers:
@@ -63,7 +69,7 @@ class Requester:
         for position, index in enumerate(holders.tolist()):
             if index != INLINE and (container := self.catalog.containers[index]).kind == "tar":
                 first_file[position] = len(files)
-                tar, reason = self._tar(container)
+                tar, reason = self._tar(container, self._folders[index])
                 unreadable |= {len(files): reason} if reason else {}
                 files.append(tar)
             elif index != INLINE:
@@ -80,22 +86,20 @@ class Requester:
         extents = Extents(files, file[place], members["offset"][place], np.where(inline, 0, members["size"]))
         return Request(extents, samples.first_member, tickets, unreadable)
 
-    def _tar(self, container: Container) -> tuple[File, str | None]:
-        file = File(
-            os.fsencode(container.path), container.size, container.mtime_ns, os.path.dirname(container.path)
-        )
+    def _tar(self, container: Container, folder: Folder) -> tuple[File, str | None]:
+        file = File(os.fsencode(container.path), container.size, container.mtime_ns, folder)
         if not container.compression:
             return file, None
         try:
             status = os.stat(plain := self._unpacker.path(container))
         except OSError as error:
             return file, plain_reads.reason_for(error, file) if error.errno else plain_reads.CHANGED
-        return File(os.fsencode(plain), status.st_size, status.st_mtime_ns, plain), None
+        return File(os.fsencode(plain), status.st_size, status.st_mtime_ns, Folder(plain, None)), None
 
     def _loose_files(self, samples: Samples, rows: Ints) -> list[File]:
         members = samples.members[rows]
-        folders = {index: self.catalog.containers[index].path for index in set(members["container"].tolist())}
-        prefixes = {index: os.fsencode(os.path.join(folder, "")) for index, folder in folders.items()}
+        folders = {index: self._folders[index] for index in set(members["container"].tolist())}
+        prefixes = {index: os.fsencode(os.path.join(folder.path, "")) for index, folder in folders.items()}
         columns = (members[name].tolist() for name in ("container", "size", "mtime_ns"))
         return [
             File(prefixes[index] + name, size, mtime_ns, folders[index])
@@ -117,4 +121,4 @@ class Requester:
 
     def close(self) -> None:
         self._unpacker.close()
-        self._unpacking.shutdown(cancel_futures=True)
+        self._unpacking.close()

@@ -98,12 +98,9 @@ class Destination:
         write_synced(stage / "job.json", [json.dumps(record, indent=1).encode()])
         publish(stage, self.plan)
 
-    def refuse_foreign(self, names: Iterable[bytes] = ()) -> None:
-        """Refuse to start a job that would replace, or be mixed with, something that it did not write."""
-        present = set(os.listdir(self.path)) - {self.record.name} if self.path.exists() else set()
-        if present and not self.plan.exists():
-            reserved = map(os.fsencode, sorted(filter(is_reserved, present)))
-            self.refuse_existing(itertools.chain(reserved, names))
+    def names(self) -> set[str]:
+        """What lies directly in the folder, apart from the record."""
+        return set(os.listdir(self.path)) - {self.record.name} if self.path.is_dir() else set()
 
     def refuse_existing(self, names: Iterable[bytes]) -> None:
         folder = os.fsencode(os.path.join(self.path, ""))
@@ -147,11 +144,11 @@ class Destination:
             sync(self.path)  # opening it makes NFS forget which names it believed to be missing
             results |= self.done(doubtful)
         if lost := sorted(listed - results.keys()):
-            self._withdraw(lost, run)
+            _log.warning("some output in %s is missing or damaged, and has to be made again", self.path)
+            self.withdraw(lost, run)
         return results
 
-    def _withdraw(self, units: list[int], run: Path) -> None:
-        _log.warning("some output in %s is missing or damaged, and has to be made again", self.path)
+    def withdraw(self, units: list[int], run: Path) -> None:
         self._unfinish()
         names = (name for unit in units for name in self.ledger.shard_names(unit))
         replace_file(self.new_journal(), [journal.encode(names)], run)
@@ -200,9 +197,6 @@ class Destination:
         """Remove what gdsio wrote here, and nothing else."""
         if self.plan.exists():
             self.readable_job()  # refuses a newer record, which could list its files in another way
-            foreign = set(map(os.fsencode, filter(is_reserved, os.listdir(self.path))))
-            foreign.difference_update(self._own_names())
-            self.refuse_existing(sorted(foreign))  # now, while that still costs nothing
             self._unfinish()
             self.plan.rename(self._discarded)
             sync(self.record)
@@ -211,14 +205,14 @@ class Destination:
     def resume_discarding(self) -> None:
         """Only for a run that is alone, or that has the turn to plan."""
         if self._discarded.exists():
-            journal.remove_files(self._own_names(), self.path)
+            journal.remove_files(self.own_names(), self.path)
             for folder in (self.ledger.folder, self._written, self._discarded):
                 if folder.exists():
                     shutil.rmtree(folder)
         elif not self.plan.exists() and (self.ledger.units() or self._finished.exists()):
             raise UsageError(f"{self.record} has lost its plan; choose another folder, or empty this one")
 
-    def _own_names(self) -> Iterator[bytes]:
+    def own_names(self) -> Iterator[bytes]:
         for unit in self.ledger.units():
             yield from self.ledger.shard_names(unit)
         for path in self._written.glob("*"):

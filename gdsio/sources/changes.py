@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gdsio.columns import Spans
-from gdsio.parallel import ProcessPool
+from gdsio.processes import ProcessPool
 from gdsio.sources.catalog import Catalog, Labels
 from gdsio.sources.inputs import find_inputs
 from gdsio.sources.listing import Lister

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from gdsio.errors import Reject, UsageError
-from gdsio.parallel import ProcessPool
+from gdsio.processes import ProcessPool
 from gdsio.sources.kinds import (
     SIDECAR_EXTENSIONS,
     cause_of,

@@ -9,7 +9,7 @@ from itertools import chain, groupby
 from pathlib import Path
 
 from gdsio.errors import UsageError
-from gdsio.parallel import ProcessPool
+from gdsio.processes import ProcessPool
 from gdsio.sources.builder import Builder
 from gdsio.sources.catalog import NO_LABEL, Catalog, Labels, Naming
 from gdsio.sources.folders import top_folder, walk

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 
-from gdsio.parallel import Item, ProcessPool, Result, ordered_map
+from gdsio.parallel import Item, Result, ordered_map
+from gdsio.processes import ProcessPool
 
 _TRIAL_SECONDS = 0.05
 # Starting the workers takes about half of this.

@@ -12,13 +12,25 @@ from gdsio.columns import Ints
 _MOST_GAP = 16 << 10
 
 
+class Folder(NamedTuple):
+    path: str
+    device: int | None  # None if it is not there
+
+    @classmethod
+    def at(cls, path: str) -> "Folder":
+        try:
+            return cls(path, os.stat(path).st_dev)
+        except OSError:
+            return cls(path, None)
+
+
 class File(NamedTuple):
     """A file as it was when listed. It is read only if it is still the same."""
 
     path: bytes
     size: int
     mtime_ns: int
-    folder: str  # the source that holds it: if that is gone too, the storage is at fault, not the file
+    folder: Folder  # the source that holds it: if that is gone too, the storage is at fault, not the file
 
     @property
     def name(self) -> str:

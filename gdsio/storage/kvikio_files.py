@@ -10,7 +10,8 @@ from typing import Any, Literal, Self
 
 from gdsio.columns import Array
 from gdsio.errors import MachineError
-from gdsio.parallel import usable_cores, waiting
+from gdsio.parallel import waiting
+from gdsio.processes import usable_cores
 
 Route = Literal["gds", "cufile", "compat"]
 TASK_BYTES = 4 << 20

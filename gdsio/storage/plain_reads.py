@@ -9,7 +9,7 @@ import numpy as np
 
 from gdsio.columns import Bytes, Ints, Spans, bounds_of
 from gdsio.errors import MachineError
-from gdsio.storage.extents import Extents, File
+from gdsio.storage.extents import Extents, File, Folder
 
 # Why each file that could not be read was turned down, by its index in `Extents.files`.
 Failures = dict[int, str]
@@ -18,16 +18,27 @@ _Row = tuple[int, ...]  # file, offset, and start and stop in the buffer
 _THE_FILES_FAULT = {errno.EACCES, errno.EPERM, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO}
 _VANISHED = {errno.ENOENT, errno.ENOTDIR}
 CHANGED = "it changed after the sources were listed"
+_GONE, _FORBIDDEN = "it vanished after the sources were listed", "it cannot be read"
 OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK  # a FIFO in a file's place must not hang us
 
 
 def reason_for(error: OSError, file: File) -> str:
     """Why `file` is rejected. Raises MachineError if the file is not to blame."""
-    if error.errno in _VANISHED and os.path.isdir(file.folder):
-        return "it vanished after the sources were listed"
+    if error.errno in _VANISHED and _is_in_place(file.folder):
+        return _GONE
     if error.errno in _THE_FILES_FAULT:
-        return f"it cannot be read: {error.strerror}"
+        return f"{_FORBIDDEN}: {error.strerror}"
     raise MachineError(f"cannot read {os.fsdecode(file.path)}: {error.strerror or error}") from error
+
+
+def is_reason(reason: str) -> bool:
+    """Whether a reject is for a file that could not be read. Job records hold these words."""
+    return any(words in reason for words in (CHANGED, _GONE, _FORBIDDEN))
+
+
+def _is_in_place(folder: Folder) -> bool:
+    """A mount that drops leaves a folder behind, but on another device."""
+    return folder.device is not None and Folder.at(folder.path) == folder
 
 
 def is_unchanged(status: os.stat_result, file: File) -> bool:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from gdsio.parallel import exit_with_parent
+from gdsio.processes import exit_with_parent
 
 Result = TypeVar("Result")
 

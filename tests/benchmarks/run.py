@@ -15,7 +15,7 @@ from pathlib import Path
 from PIL import Image
 
 from gdsio.cuda import driver
-from gdsio.parallel import usable_cores
+from gdsio.processes import usable_cores
 from tests.benchmarks import inputs, targets
 from tests.benchmarks.measuring import run_case
 from tests.data import ROOT

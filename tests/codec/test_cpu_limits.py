@@ -11,7 +11,7 @@ from PIL import Image
 from gdsio.codec.cpu import BadImage, decode
 from gdsio.errors import MachineError
 from gdsio.options import PILLOW_MAX_PIXELS, Pixels
-from gdsio.parallel import ProcessPool
+from gdsio.processes import ProcessPool
 from tests import awkward
 from tests.awkward import HEIGHT, JPEG, PHOTO, WIDTH
 from tests.pictures import encoded
@@ -42,6 +42,26 @@ def test_lack_of_memory_is_not_blamed_on_the_file(fault, monkeypatch):
     monkeypatch.setattr(simplejpeg, "decode_jpeg", fail)
     with pytest.raises(MachineError, match="out of memory"):
         decode(JPEG, Pixels())
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "JPEG2000"])
+def test_a_sound_file_is_never_rejected_for_lack_of_memory(format):
+    def verdicts(data):
+        found, (_, hard) = set(), resource.getrlimit(resource.RLIMIT_AS)
+        for megabytes in (1, 2, 4, 8, 16, 24, 32, 48, 4096):
+            in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (in_use + (megabytes << 20), hard))
+            try:
+                found.add(decode(data, Pixels()).size)
+            except (MachineError, ImportError):
+                found.add("the machine")
+            finally:
+                resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
+        return found
+
+    data = encoded(Image.new("RGB", (2000, 2000), "teal"), format, speed=10)
+    with ProcessPool(1) as pool:
+        assert pool.submit(verdicts, data).result() == {"the machine", (2000, 2000)}
 
 
 def test_a_worker_raises_pillows_limit_to_max_pixels():

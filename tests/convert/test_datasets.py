@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 import gdsio
+from gdsio.pipeline.requests import Requester
 from tests.outputs import environment, json_lines, pixels, read_shards, visible_files, write_files, write_tar
 from tests.pictures import encoded, photo
 
@@ -104,6 +106,23 @@ def test_a_source_that_goes_away_is_a_fault_of_the_machine(tmp_path, backend):
         )
     (tmp_path / "away").rename(source)
     assert gdsio.convert(source, tmp_path / "out", **backend).converted == 1
+
+
+def test_a_mount_that_drops_is_a_fault_of_the_machine(tmp_path):
+    """What is left is an empty folder on another device, which a link to /proc stands in for."""
+    source = tmp_path / "in"
+    source.symlink_to(write_files(tmp_path / "mounted", {"a.jpg": picture(0)}))
+
+    def drop_once_reading_begins(requester, samples, tickets, request=Requester.request):
+        source.unlink()
+        source.symlink_to("/proc")
+        return request(requester, samples, tickets)
+
+    with (
+        mock.patch.object(Requester, "request", drop_once_reading_begins),
+        pytest.raises(gdsio.MachineError, match=r"cannot read .*a\.jpg"),
+    ):
+        gdsio.convert(source, tmp_path / "out", device="cpu", workers=1)
 
 
 def test_files_mirror_the_tree_and_stay_inside_dest(tmp_path, backend):

@@ -1,6 +1,6 @@
 import pytest
 
-from gdsio.parallel import ProcessPool
+from gdsio.processes import ProcessPool
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from gdsio import parallel
+from gdsio import processes
 from gdsio.sinks import files
 from tests.job import jobs
 
@@ -10,8 +10,8 @@ from tests.job import jobs
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     """Jobs inside the test's process start no workers and wait for no disk. Commands do both."""
-    start = parallel.ProcessPool.__init__
-    monkeypatch.setattr(parallel.ProcessPool, "__init__", lambda pool, _workers: start(pool, 0))
+    start = processes.ProcessPool.__init__
+    monkeypatch.setattr(processes.ProcessPool, "__init__", lambda pool, _workers: start(pool, 0))
     monkeypatch.setattr(os, "fsync", lambda _descriptor: None)
     monkeypatch.setattr(files, "sync_file_system", lambda _folder: None)
 

@@ -48,6 +48,48 @@ def test_a_new_job_replaces_nothing(photos, dest, to, name, manner):
     assert visible_files(dest) == {name: b"mine"} and not (dest / ".gdsio").exists()
 
 
+def test_a_refused_overwrite_has_removed_nothing(tmp_path, dest):
+    convert(source := make_photos(tmp_path / "in"), dest, to="files")
+    write_files(source, {"dog/new.jpg": picture(1)})
+    before = visible_files(write_files(dest, {"dog/new.jpg": b"mine"}))
+    with pytest.raises(gdsio.UsageError, match=r"new\.jpg is in the way"):
+        convert(source, dest, to="files", overwrite=True)
+    assert visible_files(dest) == before
+
+
+@pytest.mark.parametrize("manner", [{}, {"dry_run": True}])
+@pytest.mark.parametrize(
+    ("to", "name"), [("shards", "shard-000000.idx"), ("shards", "rejects.jsonl"), ("files", "dog/007.jpg")]
+)
+def test_a_resume_replaces_nothing(photos, dest, to, name, manner):
+    with pytest.raises(gdsio.BadInputError):
+        convert(photos, dest, to=to, on_error="stop")
+    write_files(dest, {name: b"mine"})
+    with pytest.raises(gdsio.UsageError, match=f"{name} is in the way"):
+        convert(photos, dest, to=to, **manner)
+    assert visible_files(dest) == {name: b"mine"}
+
+
+@pytest.mark.parametrize("linked", ["dog", "dog/007.jpg"])
+def test_sources_that_are_links_into_the_destination_are_not_removed(photos, dest, tmp_path, linked):
+    convert(photos, dest, to="files")
+    before, link = visible_files(dest), tmp_path / "links" / linked
+    link.parent.mkdir(parents=True)
+    link.symlink_to(dest / linked)
+    with pytest.raises(gdsio.UsageError, match="could be replaced"):
+        convert(tmp_path / "links", dest, overwrite=True)
+    assert visible_files(dest) == before
+
+
+def test_a_link_in_the_destination_leads_no_output_into_a_source(tmp_path, dest):
+    before = visible_files(source := make_photos(tmp_path / "in"))
+    dest.mkdir()
+    (dest / "dog").symlink_to(source / "dog")
+    with pytest.raises(gdsio.UsageError, match="dog leads out of the destination"):
+        convert(source, dest, to="files", format="png")
+    assert visible_files(source) == before
+
+
 def test_a_mistyped_source_costs_nothing_and_leaves_nothing(photos, dest):
     with pytest.raises(gdsio.UsageError, match="no such file"):
         convert(photos / "typo", dest / "deeper")

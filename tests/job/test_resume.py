@@ -172,6 +172,30 @@ def test_a_resume_works_from_the_stored_plan(tmp_path, dest):
     assert rejected == [f"{source}/cat/002.jpg", f"{source}/dog/005.jpg"]
 
 
+@pytest.mark.parametrize("away", ["dog", "cat/000.txt", "more.tgz"])
+def test_inputs_that_were_away_for_a_while_are_converted_once_they_are_back(tmp_path, dest, kind, away):
+    source = make_photos(tmp_path / "photos")
+    write_tar(source / "more.tgz", {"a.jpg": picture(20)}, "w:gz")
+    expected = uninterrupted(source, tmp_path, **kind)
+
+    def take_away(done, total):
+        if not (tmp_path / "away").exists():
+            (source / away).rename(tmp_path / "away")
+
+    assert convert(source, dest, progress=take_away, **kind).rejected > 1
+    assert convert(source, dest, part="0/1", **kind).converted == 0
+    (tmp_path / "away").rename(source / away)
+    assert not convert(source, dest, dry_run=True, **kind).finished
+    assert convert(source, dest, **kind).rejected == 1
+    assert visible_files(dest) == expected
+
+
+def test_a_source_that_is_reached_through_a_link_has_not_changed(photos, dest, tmp_path):
+    convert(photos, dest)
+    (tmp_path / "alias").symlink_to(photos)
+    assert convert(tmp_path / "alias", dest).already_done == 9
+
+
 def test_stop_leaves_a_job_that_skip_finishes(photos, dest, kind, tmp_path):
     with pytest.raises(gdsio.BadInputError, match=r"002\.jpg"):
         convert(photos, dest, on_error="stop", **kind)

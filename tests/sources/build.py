@@ -6,7 +6,7 @@ import os
 import tarfile
 from pathlib import Path
 
-from gdsio.parallel import ProcessPool
+from gdsio.processes import ProcessPool
 from gdsio.sources import INLINE, list_sources
 from gdsio.sources.headers import read_table
 

@@ -5,7 +5,7 @@ import resource
 import pytest
 
 from gdsio.errors import MachineError, UsageError
-from gdsio.parallel import ProcessPool
+from gdsio.processes import ProcessPool
 from gdsio.sources import folders, list_sources, spread
 from tests.sources.build import JPEG_START, contents, keys_of, listed, make_files, make_tar
 

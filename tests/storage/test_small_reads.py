@@ -5,7 +5,7 @@ import pytest
 
 from gdsio.columns import Spans, bounds_of
 from gdsio.storage import many_reads, small_reads
-from gdsio.storage.extents import Extents, File
+from gdsio.storage.extents import Extents, File, Folder
 
 
 @pytest.mark.parametrize("way", ["cached", "cold", "forbidden"])
@@ -17,7 +17,7 @@ def test_every_way_of_reading_gives_the_same_bytes_and_verdicts(tmp_path, monkey
     contents, files = [random.bytes(1000) for _ in range(400)], []
     for number, data in enumerate(contents):
         (path := tmp_path / str(number)).write_bytes(data)
-        files.append(File(os.fsencode(path), len(data), path.stat().st_mtime_ns, str(tmp_path)))
+        files.append(File(os.fsencode(path), len(data), path.stat().st_mtime_ns, Folder.at(str(tmp_path))))
     (tmp_path / "5").unlink()
     os.truncate(tmp_path / "300", 10)
     os.utime(tmp_path / "399", ns=(1, 1))

@@ -16,9 +16,9 @@ from gdsio.codec.cpu.jpeg2000 import Jpeg2000File
 from gdsio.codec.cpu.pillow import AvifFile, PillowFile, PnmFile, WebpFile
 from gdsio.codec.cpu.png import PngFile
 from gdsio.codec.cpu.tiff import TiffFile
-from gdsio.codec.cpu.verdicts import check_size, judged
+from gdsio.codec.cpu.verdicts import check_size, judged, unless_memory_is_short
 from gdsio.options import PILLOW_MAX_PIXELS, Pixels
-from gdsio.parallel import in_worker
+from gdsio.processes import in_worker
 
 Encoded = bytes | memoryview | NDArray[np.uint8]
 
@@ -82,9 +82,12 @@ def _open(format: str, data: bytes) -> PictureFile:
 
 
 def _picture(format: str, data: bytes, pixels: Pixels) -> Image.Image:
-    file = _open(format, data)
+    with unless_memory_is_short(format, 0):
+        file = _open(format, data)
     check_size(*file.size, len(data), pixels.max_pixels)
-    image = to_rgb(file.load(), file.profile if pixels.icc == "srgb" else None, pixels.background)
+    with unless_memory_is_short(format, file.size[0] * file.size[1]):
+        image = file.load()
+    image = to_rgb(image, file.profile if pixels.icc == "srgb" else None, pixels.background)
     image = metadata.upright(image, file.orientation)
     image.info = {}
     return image

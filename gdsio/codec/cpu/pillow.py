@@ -23,7 +23,8 @@ def open_as(format: str, data: bytes) -> ImageFile.ImageFile:
     """Like `Image.open`, but with one plug-in only, and keeping the cause when that refuses the file."""
     name = _PLUGINS.get(format, format.capitalize())
     plugin = importlib.import_module(f"PIL.{name}ImagePlugin")
-    if not getattr(plugin, "SUPPORTED", True):
+    # Its library also fails to load when memory is short, and that may have passed.
+    if not getattr(plugin, "SUPPORTED", True) and not importlib.reload(plugin).SUPPORTED:
         raise BadImage(f"{format} needs a build of Pillow that supports it")
     opener = next(value for key, value in vars(plugin).items() if key.lower() == f"{name}ImageFile".lower())
     image: ImageFile.ImageFile = opener(io.BytesIO(data))

@@ -1,9 +1,12 @@
 """Why a file gives no picture, and telling a bad file from a failing machine."""
 
+import contextlib
+import mmap
+import os
 import re
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from PIL import Image
@@ -16,6 +19,8 @@ MAX_SIDE = 1_000_000  # Pillow spends 8 bytes a row, so a pixel limit alone does
 _ALWAYS_BELIEVED_PIXELS = 40_000_000
 _MOST_PIXELS_PER_BYTE = 10_000  # more than a blank PNG, GIF or Huffman-coded JPEG can hold
 _OUT_OF_MEMORY = re.compile(r"out of memory|insufficient memory|memory allocation fail|error -9$", re.I)
+_BYTES_PER_PIXEL = {"JPEG 2000": 24, "WebP": 16, "AVIF": 16, "HEIF": 16}
+_LIBRARY_BYTES, _THREAD_BYTES = 128 << 20, 8 << 20
 _CUT_SHORT = re.compile(r"truncated|not enough (image )?data|end of file|\bEOF\b", re.I)
 _changing_filters = threading.Lock()
 
@@ -53,12 +58,31 @@ def judged(format: str, work: Callable[[], Result]) -> Result:
     except Exception as error:
         detail = " ".join(str(error).split())[:200] or type(error).__name__
         if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(detail):
-            raise MachineError(f"out of memory while decoding a {format} image") from error
+            raise _out_of_memory(format) from error
         if isinstance(error, OSError) and error.errno:  # the file is in memory, so this is not about it
             raise MachineError(f"cannot decode {format} images: {detail}") from error
         if _CUT_SHORT.search(detail):
             raise truncated(format) from error
         raise BadImage(f"damaged or truncated {format}: {detail}") from error
+
+
+@contextlib.contextmanager
+def unless_memory_is_short(format: str, area: int) -> Iterator[None]:
+    """Some libraries call a lack of memory damage. Believe them only if what they needed can be had."""
+    try:
+        yield
+    except Exception as error:
+        if format in _BYTES_PER_PIXEL:
+            needed = area * _BYTES_PER_PIXEL[format] + _LIBRARY_BYTES + _THREAD_BYTES * (os.cpu_count() or 1)
+            try:
+                mmap.mmap(-1, needed, mmap.MAP_PRIVATE).close()  # never touched, so this costs nothing
+            except OSError:
+                raise _out_of_memory(format) from error
+        raise
+
+
+def _out_of_memory(format: str) -> MachineError:
+    return MachineError(f"out of memory while decoding a {format} image")
 
 
 def unless_broken(read_metadata: Callable[[], Result]) -> Result | None:
