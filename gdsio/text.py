@@ -15,6 +15,8 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
+# A file may begin with a mark and end with DOS's Ctrl-Z, also where several were joined end to end.
+_SEAMS = "\ufeff\x1a"
 _SAMPLE_BYTES = 4096
 _BYTES_AT_ONCE = 1 << 16
 
@@ -44,8 +46,7 @@ def read_lines(path: str) -> Iterator[str]:
                     f"{path}: line {count + 1} is over the limit of {_MAX_CHARACTERS} characters"
                 )
             count += len(lines)
-            # Files that were joined end to end have a mark at each seam.
-            yield from [line.lstrip("\ufeff") + "\n" for line in lines]
+            yield from [line.strip(_SEAMS) + "\n" for line in lines]
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
         raise UsageError(f"{path}: {error.strerror}") from error
     except OSError as error:
@@ -56,7 +57,7 @@ def read_lines(path: str) -> Iterator[str]:
             f"(byte 0x{error.object[error.start]:02x}), and its encoding cannot be told; "
             'save the file as UTF-8 (in Excel, "CSV UTF-8")'
         ) from error
-    if rest := rest.lstrip("\ufeff").removesuffix("\x1a"):  # DOS tools end a file with Ctrl-Z
+    if rest := rest.strip(_SEAMS):
         yield rest
 
 

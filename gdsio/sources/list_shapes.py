@@ -15,7 +15,7 @@ Exists = Callable[[str], bool]
 Columns = list[int | None]  # where the path, the label and the caption are
 
 DELIMITERS = ",\t;|"
-_MOST_TITLE_LINES, _SNIFFED_CHARACTERS = 1000, 1 << 16
+MOST_TITLE_LINES, _SNIFFED_CHARACTERS = 1000, 1 << 16
 
 # Names for the path, the label and the caption, best first, in lower case with only their letters.
 _PATHS = "path filepath imagepath imgpath relativepath fullpath filename imagefile imagename file image img"
@@ -63,13 +63,20 @@ def find_shape(path: str, exists: Exists) -> Shape:
         for place, line in enumerate(read_lines(path))
         if (text := line[:_SNIFFED_CHARACTERS].strip(" \n")).strip(DELIMITERS + ' "')
     )
-    head = list(islice(lines, _MOST_TITLE_LINES + 1))
+    head = list(islice(lines, MOST_TITLE_LINES + 1))
     return _with_header(head, exists) or _without_header(path, head, exists)
 
 
 def _split(line: str, delimiter: str) -> list[str]:
     reader = csv.reader([line.rstrip(_padding(line, delimiter))], delimiter=delimiter, skipinitialspace=True)
-    return [cell.strip() for cell in next(reader)]
+    return unwrapped([cell.strip() for cell in next(reader)], delimiter)
+
+
+def unwrapped(cells: list[str], delimiter: str) -> list[str]:
+    """A spreadsheet that took whole lines for cells may have put quotes around them."""
+    if len(cells) != 1 or delimiter not in cells[0] or "\n" in cells[0] or names_source(cells[0]):
+        return cells
+    return [cell.strip() for cell in next(csv.reader(cells, delimiter=delimiter, skipinitialspace=True))]
 
 
 def _padding(line: str, delimiter: str) -> str:

@@ -1,5 +1,6 @@
 """Parsing list files: plain paths, DALI's `path label`, CSV, TSV and JSON Lines."""
 
+import contextlib
 import csv
 import json
 import re
@@ -10,6 +11,7 @@ from typing import Any
 from gdsio.errors import UsageError
 from gdsio.sources.list_shapes import (
     DELIMITERS,
+    MOST_TITLE_LINES,
     Columns,
     Exists,
     Shape,
@@ -20,6 +22,7 @@ from gdsio.sources.list_shapes import (
     may_be_path,
     names_source,
     no_path_column,
+    unwrapped,
 )
 from gdsio.text import read_lines
 
@@ -39,7 +42,9 @@ def parse_rows(path: str, exists: Exists) -> Iterator[Row]:
             f"{path}: is one JSON document; a list needs JSON Lines, with an object on each line"
         )
     if re.match(r'\{\s*"', first) or path.lower().endswith((".jsonl", ".ndjson")):
-        return _json_rows(path)
+        return _json_rows(path, _json_title(path) or 0)
+    if skip := _json_title(path):
+        return _json_rows(path, skip)
     shape = find_shape(path, exists)
     if not shape.delimiter:
         return _plain_rows(path, shape.skip, exists)
@@ -68,7 +73,7 @@ def _cells(path: str, shape: Shape, delimiter: str, exists: Exists) -> Iterator[
     reader, line = _reader(path, shape, delimiter, quoted), shape.skip + 1
     try:
         for cells in reader:
-            cells = [cell.strip() for cell in cells]
+            cells = unwrapped([cell.strip() for cell in cells], delimiter)
             following = shape.skip + reader.line_num + 1
             if following > line + 1 and any(map(exists, _swallowed(cells, delimiter))):
                 raise csv.Error("a quoted cell runs on over the rows of other files")
@@ -122,8 +127,16 @@ def _table_rows(path: str, rows: Iterator[_Cells], delimiter: str, exists: Exist
                 f"{path}: line {line} has {len(cells)} cells but the header has {width}; "
                 f"put quotes around a cell that holds {delimiter!r}"
             )
+        elif len(cells) == 1 < width and (other := _other_delimiter(cells[0])) and not exists(cells[0]):
+            raise UsageError(f"{path}: line {line} is split by {other!r}, but its header by {delimiter!r}")
         else:
             yield line, file, label, caption
+
+
+def _other_delimiter(cell: str) -> str | None:
+    return next(
+        (mark for mark in DELIMITERS if mark in cell and any(map(names_source, cell.split(mark)))), None
+    )
 
 
 def _headless_rows(path: str, rows: Iterator[_Cells], delimiter: str, exists: Exists) -> Iterator[Row]:
@@ -140,6 +153,8 @@ def _headless_rows(path: str, rows: Iterator[_Cells], delimiter: str, exists: Ex
 def _plain_rows(path: str, skip: int, exists: Exists) -> Iterator[Row]:
     for number, line in islice(enumerate(read_lines(path), 1), skip, None):
         file, label = line.strip().rstrip(DELIMITERS), ""
+        if file.count('"') == 2 and file[0] == file[-1] == '"':
+            file = file[1:-1]
         words = [] if names_source(file) else file.rsplit(None, 1)
         if len(words) == 2 and (names_source(words[0]) or (words[1].isdigit() and not exists(file))):
             file, label = words
@@ -149,10 +164,22 @@ def _plain_rows(path: str, skip: int, exists: Exists) -> Iterator[Row]:
             yield number, file, label, ""
 
 
-def _json_rows(path: str) -> Iterator[Row]:
+def _json_title(path: str) -> int | None:
+    """How many lines lie above the first object with a path, if none of them could be a row."""
+    for place, line in enumerate(islice(read_lines(path), MOST_TITLE_LINES)):
+        if line.lstrip().startswith("{"):
+            with contextlib.suppress(ValueError, RecursionError):
+                return None if columns_of(json.loads(line))[0] is None else place
+            return None
+        if any(map(names_source, re.split(f"[{DELIMITERS} \n]", line))):
+            return None
+    return None
+
+
+def _json_rows(path: str, skip: int) -> Iterator[Row]:
     names: tuple[str, ...] = ()
     keys: list[str | None] = [None] * 3
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in islice(enumerate(read_lines(path), 1), skip, None):
         if line.isspace():
             continue
         where = f"{path}: line {number}"

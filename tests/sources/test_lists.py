@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import os
 import random
@@ -53,6 +54,10 @@ def read(tmp_path):
         (CSV, CAPTIONED),
         ("Export of all .jpg files;;\nLabels for photos.tar\n" + CSV, CAPTIONED),
         ('"Columns: id, path, label, caption",,\nColumns: id, path, label, caption\n' + CSV, CAPTIONED),
+        ('"path,label"\n"d/a 1.jpg,7"\n"é.png,10"\n\x1a\n', LABELLED),
+        ('"d/a 1.jpg 7"\n"é.png 10"\n', LABELLED),
+        ('My list\n\n{"path":"d/a 1.jpg","label":7}\n{"path":"é.png","label":10}', LABELLED),
+        ('path,label,caption\n"d/a 1.jpg,7,""one, two"""\né.png,10,\n', CAPTIONED),
         ("list\n" + CSV, CAPTIONED),
         ("File,train.xlsx,Description,cats\n" + CSV, CAPTIONED),
         pytest.param("notes\n" * 200 + ",,\n" * 2000 + CSV, CAPTIONED, id="long title"),
@@ -82,6 +87,7 @@ def test_every_way_of_saving_a_list(read, text, expected, encoding, newline):
         ("path,label\né.png,cat\né.png,Cat\n", 'line 3: the label "Cat" is nearly "cat"'),
         ("é.png,1,2\n", "add a header"),
         ('"Name","Length"\n"é.png","48213"\n', "line 1 has several columns, and no header"),
+        ("path,label\né.png;1\n", "line 2 is split by ';', but its header by ','"),
         ("path,caption,\né.png,one, two\n", "line 2 has 3 cells but the header has 2"),
         ("path,label\né.png,1\npath,caption\né.png,2\n", "line 3 is another header"),
         ('path,caption\né.png,"Untitled\né.png,a pizza of 12"\n', "line 2: a quoted cell runs on"),
@@ -118,6 +124,29 @@ def test_any_caption_comes_back(read, tmp_path, delimiter):
                 json.dumps({"path": "é.png", "caption": c}, ensure_ascii=False) + "\n" for c in captions
             )
     assert [sample["txt"].decode() for sample in contents(listed(tmp_path / "list.txt")).values()] == captions
+
+
+def test_any_mix_of_a_spreadsheets_habits_gives_the_clean_list(read):
+    rng = random.Random(0)
+    titles = [
+        [],
+        ["My set"],
+        ["File", "a.xlsx"],
+        ["All .jpg files", "", ""],
+        ["# note", "x"],
+        ["", ""],
+        ["d"],
+    ]
+    for _ in range(200):
+        order, (delimiter, padding) = rng.sample(range(4), 4), rng.sample(",;\t|", 2)
+        table = [["Path", "LABEL", "Caption", "id"], ["d\\a 1.jpg", 7, "one, two", 1], ["é.png", 10, "", 2]]
+        rows = [[row[column] for column in order] + [""] * rng.randrange(2) for row in table]
+        rows.insert(rng.randrange(1, 4), rng.choice([[], ["", ""], ["# a note"], rows[0]]))
+        ending = padding * rng.randrange(3) * (padding != ",") + "\r\n"
+        writer = csv.writer(text := io.StringIO(), delimiter=delimiter, lineterminator="\n")
+        writer.writerows(rng.sample(titles, rng.randrange(3)) + rows)
+        catalog = read(text.getvalue().replace("\n", ending))
+        assert (contents(catalog), len(catalog.rejects)) == (CAPTIONED, 0), text.getvalue()
 
 
 def test_a_tsv_that_was_written_without_quoting(read):
