@@ -24,7 +24,7 @@ from gdsio.text import read_text
 from gdsio.transform.geometry import Recipe
 
 _GROUPS = (Pixels, Encoding, Dataset, Hardware, Running)
-_MOST_DOTS = 200
+_MOST_DOTS, _TOO_DEEP = 200, "its keys or values are nested too deeply"
 OPTIONS = [name for group in _GROUPS for name in group.names()]
 DISPLAY_OPTIONS = ["json", "quiet"]  # only the command line acts on these
 
@@ -71,7 +71,7 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     text = read_text(os.fspath(path))
     try:
         if any(line.count(".") > _MOST_DOTS for line in text.split("\n")):
-            raise RecursionError  # tomllib takes quadratic time and memory over the parts of a dotted key
+            raise UsageError(_TOO_DEEP)  # tomllib takes quadratic time and memory over a dotted key
         options = tomllib.loads(text)
         for name, value in options.items():
             if isinstance(value, dict):
@@ -82,7 +82,7 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
         for name in DISPLAY_OPTIONS:
             check(name, switch, options.get(name, False))
     except RecursionError as error:
-        raise UsageError(f"{path}: its values are nested too deeply") from error
+        raise UsageError(f"{path}: {_TOO_DEEP}") from error
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
     except ValueError as error:  # also a number with thousands of digits

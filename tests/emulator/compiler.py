@@ -9,6 +9,9 @@ import tempfile
 import threading
 from pathlib import Path
 
+import gdsio
+from gdsio.cuda.kernels import read_source
+
 PRELUDE = Path(__file__).with_name("cuda_on_host.h")
 CACHE = Path(tempfile.gettempdir()) / f"gdsio-emulator-{os.getuid()}"
 # A misaligned access is an error on a GPU, so it must not pass here.
@@ -51,3 +54,8 @@ class RawModule:
                 assert launcher(shape, passed, len(values)) == 0, f"{name} takes another number of arguments"
 
         return launch
+
+
+if __name__ == "__main__":  # fills the cache ahead of the tests
+    for path in Path(gdsio.__file__).parent.rglob("*.cu"):
+        build(read_source(path))
