@@ -82,11 +82,14 @@ def _digests(names: list[bytes]) -> Digests:
 
 
 def _kept_inside(destination: Destination, names: Iterable[bytes]) -> Iterator[bytes]:
-    """`names`, unless a link would lead one of them elsewhere, such as into a source."""
+    """`names`, and the files that lie where their folders must be. No link may lead them elsewhere."""
     dest = destination.path.resolve()
     for folder, run in itertools.groupby(names, os.path.dirname):
         if not (path := dest / os.fsdecode(folder)).resolve().is_relative_to(dest):
             raise UsageError(f"{path} leads out of the destination through a link; remove the link")
+        while folder and not os.path.isdir(os.path.join(os.fsencode(dest), folder)):
+            yield folder
+            folder = os.path.dirname(folder)
         yield from run
 
 

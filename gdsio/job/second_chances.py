@@ -1,47 +1,73 @@
 """Finding the finished units whose inputs were only away for a while, as when a mount had dropped."""
 
+import functools
 import json
+import logging
 import os
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
-import numpy as np
-
+from gdsio.codec.cpu import heif
 from gdsio.job.plan import Plan
 from gdsio.sinks.ledger import Ledger, UnitResult
 from gdsio.sources import INLINE, Catalog, Samples
 from gdsio.storage.plain_reads import is_reason
+from gdsio.text import printable
+
+_log = logging.getLogger("gdsio")
+_Origin = tuple[str, str | None]
 
 
 def units_worth_redoing(plan: Plan, ledger: Ledger, done: Mapping[int, UnitResult]) -> Iterator[int]:
-    """Those with a sample that could not be read then, and whose files are now as they were listed."""
+    """Those that would gain a sample that could not be read before, and lose none."""
+    stuck = None
     for unit in (unit for unit, result in done.items() if result.rejected):
         rejects = map(json.loads, ledger.reject_lines(unit))
-        unread = {
-            (reject["source"], reject.get("member")) for reject in rejects if is_reason(reject["reason"])
-        }
-        windows = map(plan.catalog.samples.take, plan.windows(unit) if unread else ())
-        if any(_any_is_back(plan.catalog, samples, unread) for samples in windows):
-            yield unit
-
-
-def _any_is_back(catalog: Catalog, samples: Samples, unread: set[tuple[str, str | None]]) -> bool:
-    containers = samples.members["container"][samples.pictures].tolist()
-    origins = map(catalog.origin, containers, samples.names[samples.pictures].tolist())
-    rows = (row for row, origin in enumerate(origins) if origin in unread)
-    return any(_is_back(catalog, samples.take(np.array([row]))) for row in rows)
-
-
-def _is_back(catalog: Catalog, sample: Samples) -> bool:
-    for member, name in zip(sample.members, sample.names.tolist(), strict=True):
-        if member["container"] == INLINE:
+        reasons = {(reject["source"], reject.get("member")): reject["reason"] for reject in rejects}
+        unread = {own for own, why in reasons.items() if _may_have_passed(why)}
+        if not unread:
             continue
-        container = catalog.containers[member["container"]]
-        path, is_tar = container.origin(name)[0], container.kind == "tar"
-        listed = (container.size, container.mtime_ns) if is_tar else (member["size"], member["mtime_ns"])
-        try:
-            status = os.stat(path)
-        except OSError:
-            return False
-        if (status.st_size, status.st_mtime_ns) != listed or not os.access(path, os.R_OK):
-            return False
-    return True
+        back, loses = None, False
+        for samples in map(plan.catalog.samples.take, plan.windows(unit)):
+            for origin, is_as_listed in _states(plan.catalog, samples):
+                back = origin if is_as_listed and origin in unread else back
+                loses |= not is_as_listed and origin not in reasons
+        if back and not loses:
+            yield unit
+        elif back:
+            stuck = back[0]
+    if stuck:
+        _log.warning(
+            "%s can be read now, but stays rejected: other sources of its shard have gone or changed, "
+            "and making it again would lose them",
+            printable(stuck),
+        )
+
+
+def _may_have_passed(reason: str) -> bool:
+    return is_reason(reason) or (reason == heif.NEEDS_EXTRA and heif.library() is not None)
+
+
+def _states(catalog: Catalog, samples: Samples) -> Iterator[tuple[_Origin, bool]]:
+    """Where each sample is from, and whether all its files can be read and are as they were listed."""
+    state_of = functools.lru_cache(_state_of)
+
+    def is_as_listed(row: int) -> bool:
+        number, _, _, size, mtime_ns = members[row]
+        if number == INLINE:
+            return True
+        container = catalog.containers[number]
+        listed = (container.size, container.mtime_ns) if container.kind == "tar" else (size, mtime_ns)
+        return state_of(container.origin(names[row])[0]) == listed
+
+    members, names = samples.members.tolist(), samples.names.tolist()
+    for first, stop in pairwise(samples.first_member.tolist()):
+        yield catalog.origin(members[first][0], names[first]), all(map(is_as_listed, range(first, stop)))
+
+
+def _state_of(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return (status.st_size, status.st_mtime_ns) if os.access(path, os.R_OK) else None

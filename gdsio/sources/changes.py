@@ -12,6 +12,7 @@ from gdsio.columns import Spans
 from gdsio.processes import ProcessPool
 from gdsio.sources.catalog import Catalog, Labels
 from gdsio.sources.inputs import find_inputs
+from gdsio.sources.kinds import DENIED
 from gdsio.sources.listing import Lister
 from gdsio.sources.names import STEP, Digests, are_among, digests_of, gathered, mix
 from gdsio.sources.spread import batches
@@ -80,10 +81,18 @@ def _other_files(catalog: Catalog) -> Iterator[tuple[list[bytes], Digests]]:
     """Tars, lists and what could not be read."""
     whole = {tar.path: f"{tar.size} {tar.mtime_ns}" for tar in catalog.containers if tar.kind == "tar"}
     whole.update(catalog.lists)
-    rejected = ((reject.source, "rejected") for reject in catalog.rejects if reject.source not in whole)
-    for batch in batches(chain(whole.items(), rejected), STEP):
-        states = digests_of(Spans.of([state.encode() for _, state in batch]))
-        yield [os.fsencode(path) for path, _ in batch], states
+
+    def states() -> Iterator[tuple[str, str]]:
+        for reject in catalog.rejects:
+            if reject.source not in whole:
+                yield reject.source, "rejected"
+            elif reject.reason == DENIED:
+                whole[reject.source] = DENIED
+        yield from whole.items()
+
+    for batch in batches(states(), STEP):
+        digests = digests_of(Spans.of([state.encode() for _, state in batch]))
+        yield [os.fsencode(path) for path, _ in batch], digests
 
 
 def _loose_files(catalog: Catalog) -> Iterator[tuple[list[bytes], Digests]]:

@@ -31,6 +31,8 @@ TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz
 NEW_EXTENSIONS = {"jpeg": "jpg", "png": "png", "webp": "webp"}
 JUNK_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
 
+DENIED = os.strerror(errno.EACCES).lower()
+
 _IMAGE_MAGIC = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|II[*+]\0|MM\0[*+]|BM.{12}[\x0c-\x7c]\0\0\0"
     rb"|P[1-6]\s+(?:#|\d+\s+\d)|\0\0\0\x0c(?:jP  |JXL )|\xff\x4f\xff\x51|qoif\0"

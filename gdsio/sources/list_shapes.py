@@ -1,21 +1,22 @@
 """Telling from a list's first lines where its title ends, what splits its cells and which column is which."""
 
 import csv
+import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import product
 from typing import NamedTuple
 
 from gdsio.errors import UsageError
 from gdsio.sources.kinds import IMAGE_FORMATS, TAR_SUFFIXES
-from gdsio.text import read_lines
+from gdsio.text import printable, read_lines
 
 Exists = Callable[[str], bool]
 Columns = list[int | None]  # where the path, the label and the caption are
 
 DELIMITERS = ",\t;|"
-MOST_TITLE_LINES, _SNIFFED_CHARACTERS = 1000, 1 << 16
+MOST_TITLE_LINES, _SNIFFED_CHARACTERS = 1000, 4 << 20
 
 # Names for the path, the label and the caption, best first, in lower case with only their letters.
 _PATHS = "path filepath imagepath imgpath relativepath fullpath filename imagefile imagename file image img"
@@ -23,6 +24,8 @@ _LABELS = "label class cls labelid classid labelname classname category target l
 _CAPTIONS = "caption text txt description prompt captions"
 _COLUMNS = _PATHS.split(), _LABELS.split(), _CAPTIONS.split()
 _SUFFIXES = (*(f".{name.decode()}" for name in IMAGE_FORMATS), *TAR_SUFFIXES)
+_NAMELESS = (["0", "1"], ["V1", "V2"])  # the headers that pandas and R make up
+_log = logging.getLogger("gdsio")
 _ANY_PATH = re.compile(r"\S*/\S*|\S+\.[a-zA-Z]\w{1,4}")
 
 
@@ -53,28 +56,37 @@ def columns_of(names: Iterable[str]) -> Columns:
     return [next((found.index(name) for name in known if name in found), None) for known in _COLUMNS]
 
 
+def is_column_name(cell: str) -> bool:
+    return any(column is not None for column in columns_of([cell]))
+
+
 def is_header(cells: Sequence[str]) -> bool:
     return not any(map(names_source, cells)) and columns_of(cells)[0] is not None
 
 
 def find_shape(path: str, exists: Exists) -> Shape:
-    lines = (
-        (place, text)
-        for place, line in enumerate(read_lines(path))
-        if (text := line[:_SNIFFED_CHARACTERS].strip(" \n")).strip(DELIMITERS + ' "')
-    )
-    head = list(islice(lines, MOST_TITLE_LINES + 1))
+    head: list[tuple[int, str]] = []
+    size = 0
+    for place, line in enumerate(read_lines(path)):
+        if (text := line.strip(" \n")).strip(DELIMITERS + ' "'):
+            head.append((place, text))
+            if (size := size + len(text)) > _SNIFFED_CHARACTERS or len(head) > MOST_TITLE_LINES:
+                break
     return _with_header(head, exists) or _without_header(path, head, exists)
 
 
 def _split(line: str, delimiter: str) -> list[str]:
     reader = csv.reader([line.rstrip(_padding(line, delimiter))], delimiter=delimiter, skipinitialspace=True)
-    return unwrapped([cell.strip() for cell in next(reader)], delimiter)
+    try:
+        cells = [cell.strip() for cell in next(reader)]
+        return unwrapped(cells, delimiter)
+    except csv.Error:  # a cell is too long, as a whole line can be when this is not its delimiter
+        return [line]
 
 
 def unwrapped(cells: list[str], delimiter: str) -> list[str]:
     """A spreadsheet that took whole lines for cells may have put quotes around them."""
-    if len(cells) != 1 or delimiter not in cells[0] or "\n" in cells[0] or names_source(cells[0]):
+    if len(cells) != 1 or delimiter not in cells[0] or "\n" in cells[0]:
         return cells
     return [cell.strip() for cell in next(csv.reader(cells, delimiter=delimiter, skipinitialspace=True))]
 
@@ -101,8 +113,11 @@ def _with_header(head: list[tuple[int, str]], exists: Exists) -> Shape | None:
     headers: list[_Header] = []
     for place, line in head:
         splits = {delimiter: _split(line, delimiter) for delimiter in DELIMITERS}
-        paths = ((each, splits[each.delimiter][each.path_column :][:1]) for each in headers)
-        if fitting := [each for each, cell in paths if cell and (names_source(*cell) or exists(*cell))]:
+        paths = [(each, "".join(splits[each.delimiter][each.path_column :][:1])) for each in headers]
+        fitting = [each for each, cell in paths if exists(cell)] or [
+            each for each, cell in paths if names_source(cell) and not set(DELIMITERS).intersection(cell)
+        ]
+        if fitting:
             headers = fitting
             break
         if any(names_source(name) and exists(name) for name in _plain_paths(line)):
@@ -129,6 +144,9 @@ def _without_header(path: str, head: list[tuple[int, str]], exists: Exists) -> S
         if all(test(name) for test in tests)
     )
     name, delimiter, line = next(readings, ("", None, ""))
+    for (place, text), mark in () if exists(name) else product(head, DELIMITERS):
+        if any(names_source(cell) and exists(cell) for cell in _split(text, mark)[1:]):
+            raise no_path_column(path, place + 1, mark)
     if not name:
         return Shape(0)
     # Rows for missing files may lie above it. Among names with no extension, any line could be one.
@@ -140,11 +158,19 @@ def _without_header(path: str, head: list[tuple[int, str]], exists: Exists) -> S
         or any(may_be_path(each) or exists(each) for each in _paths(text, delimiter))
     )
     first = next(rows)
-    if delimiter and first and (above := head[first - 1])[1][0] != "#":
-        cells = _split(above[1], delimiter)
-        if sum(map(bool, cells)) > 1 and columns_of(cells)[1] != 1:
-            raise no_path_column(path, above[0] + 1, delimiter)
+    if titles := [(place, text) for place, text in head[:first] if text[0] != "#"]:
+        place, text = titles[-1]
+        if delimiter and _is_unknown_header(_split(text, delimiter)):
+            raise no_path_column(path, place + 1, delimiter)
+        _log.info('%s: passing over the title "%s"', printable(path), printable(text[:80]))
     return Shape(head[first][0], delimiter, False, _padding(line, delimiter) if delimiter else "")
+
+
+def _is_unknown_header(cells: list[str]) -> bool:
+    """Under `Name,Length`, the numbers are no labels."""
+    names = list(filter(None, cells))
+    is_prose = any(len(name.split()) > 2 for name in names)
+    return len(names) > 1 and not is_prose and names not in _NAMELESS and columns_of(cells)[1] != 1
 
 
 def _paths(line: str, delimiter: str | None) -> list[str]:

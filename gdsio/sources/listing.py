@@ -8,12 +8,13 @@ from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
 
-from gdsio.errors import UsageError
+from gdsio.errors import Reject, UsageError
 from gdsio.processes import ProcessPool
 from gdsio.sources.builder import Builder
 from gdsio.sources.catalog import NO_LABEL, Catalog, Labels, Naming
 from gdsio.sources.folders import top_folder, walk
 from gdsio.sources.inputs import Images, Inputs, ListFile, find_inputs
+from gdsio.sources.kinds import DENIED
 from gdsio.sources.lists import pack_rows, read_list
 from gdsio.sources.loose import Rows, list_found, list_named
 from gdsio.sources.parts import PART_FILES, Classifier, Part, holding_folder
@@ -94,7 +95,10 @@ class Lister:
     def _add_tars(self, tars: list[Tar]) -> None:
         if not self._open_tars:
             for container in spread(self._pool, stat_tar, [tar.path for tar in tars], len(tars)):
-                self.builder.add(Part(container))
+                is_denied = container.mtime_ns and not os.access(container.path, os.R_OK)
+                self.builder.add(
+                    Part(container, rejects=[Reject(container.path, None, DENIED)] if is_denied else [])
+                )
             return
         work = partial(list_tar, classify=self._labels == "folders")
         for parts in spread(self._pool, work, tars, len(tars)):

@@ -1,10 +1,11 @@
 """Parting the members of a tar that share a key, where some name comes more than once."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from gdsio.columns import Ints
+from gdsio.sources.families import format_of
 from gdsio.sources.grouping import roots_in_order
 from gdsio.sources.names import Digests
 
@@ -12,10 +13,11 @@ AMBIGUOUS = "its key is used for several pictures, and which of them some sideca
 _PICTURE = -1
 
 
-def part_repeats(
-    roots: Digests, names: Digests, leaders: Ints, is_picture: Callable[[int], bool]
-) -> list[int]:
-    """Give each sample a leader of its own. Returns the members that could belong to more than one."""
+def part_repeats(roots: Digests, names: Digests, leaders: Ints, tail_of: Callable[[int], bytes]) -> list[int]:
+    """Give each sample a leader of its own. Returns the members that could belong to more than one.
+
+    `tail_of` gives what follows a member's root and a dot.
+    """
     order, bounds = roots_in_order(roots)
     ambiguous = []
     for start, stop in pairwise(map(int, bounds)):
@@ -23,20 +25,40 @@ def part_repeats(
         own = names[members].tolist() if len(members) > 1 else []
         if len(set(own)) == len(own):
             continue
-        found = _by_turn(members, own)
-        if not found:  # `a.jpg a.cls a.png a.cls`
-            pictures = set(filter(is_picture, members))
-            kinds = [
-                _PICTURE if member in pictures else name for member, name in zip(members, own, strict=True)
-            ]
-            found = _by_turn(members, kinds) if len(pictures) < len(members) else None
-            found = found or _by_neighbours(members, own, pictures)
-        if found:
+        if found := _by_turn(members, own):
             leaders[members] = found
-        else:
-            leaders[members] = members
-            ambiguous += members
+            continue
+        tails = dict(zip(members, map(tail_of, members), strict=True))
+        for some in _separate_keys(tails):
+            found = _parted(some, names[some].tolist(), tails)
+            leaders[some] = found or some
+            ambiguous += [] if found else some
     return ambiguous
+
+
+def _separate_keys(tails: dict[int, bytes]) -> list[list[int]]:
+    """`cat.1.jpg` and `cat.2.jpg` share a root, but one's coming twice has no bearing on the other."""
+    by_stem = defaultdict(list)
+    for member, tail in tails.items():
+        by_stem[tail.rpartition(b".")[0]].append(member)
+    pictured = {tail.rpartition(b".")[0] for tail in tails.values() if format_of(tail)}
+    stand_apart = (
+        pictured == by_stem.keys() and b"" not in pictured and not any(b"." in stem for stem in pictured)
+    )
+    return list(by_stem.values()) if stand_apart else [list(tails)]
+
+
+def _parted(members: list[int], names: list[int], tails: dict[int, bytes]) -> list[int] | None:
+    if found := _by_turn(members, names):
+        return found
+    pictures = {member for member in members if format_of(tails[member])}
+    if len(pictures) < len(members) and not any(b"." in tails[member] for member in pictures):
+        kinds = [
+            _PICTURE if member in pictures else name for member, name in zip(members, names, strict=True)
+        ]
+        if (found := _by_turn(members, kinds)) and found == sorted(found):  # `a.jpg a.cls a.png a.cls`
+            return found
+    return _by_neighbours(members, names, pictures)
 
 
 def _by_turn(members: Sequence[int], names: Sequence[int]) -> list[int] | None:

@@ -12,11 +12,11 @@ from gdsio.errors import UsageError
 from gdsio.sources.list_shapes import (
     DELIMITERS,
     MOST_TITLE_LINES,
-    Columns,
     Exists,
     Shape,
     columns_of,
     find_shape,
+    is_column_name,
     is_header,
     letters,
     may_be_path,
@@ -52,11 +52,12 @@ def parse_rows(path: str, exists: Exists) -> Iterator[Row]:
     return (_table_rows if shape.has_header else _headless_rows)(path, rows, shape.delimiter, exists)
 
 
-def _is_comment(first: str, file: str, exists: Exists) -> bool:
-    """Whether a row that begins with `first` and would name `file` is one. `#1.jpg` may be a file."""
-    if not first.startswith("#") or exists(file):
+def _is_comment(file: str, exists: Exists) -> bool:
+    """For a row that begins with its path. `#1.jpg` may be a file, even one that is missing."""
+    if not file.startswith("#") or exists(file):
         return False
-    return file.startswith("# ") or not may_be_path(file)
+    rest = file.lstrip("#")
+    return rest[:1].isspace() or not names_source(rest) or "://" in rest or exists(rest)
 
 
 def _reader(path: str, shape: Shape, delimiter: str, quoted: bool) -> Any:
@@ -71,9 +72,14 @@ def _cells(path: str, shape: Shape, delimiter: str, exists: Exists) -> Iterator[
     """The line number and cells of each row that is not empty."""
     quoted = delimiter != "\t" or _is_quoted_tsv(path, shape)
     reader, line = _reader(path, shape, delimiter, quoted), shape.skip + 1
+    is_wide = True
     try:
         for cells in reader:
-            cells = unwrapped([cell.strip() for cell in cells], delimiter)
+            cells = [cell.strip() for cell in cells]
+            if len(cells) == 1 and is_wide and delimiter in cells[0] and not exists(cells[0]):
+                cells = unwrapped(cells, delimiter)
+            if shape.has_header and line == shape.skip + 1:
+                is_wide = len(cells) > 1
             following = shape.skip + reader.line_num + 1
             if following > line + 1 and any(map(exists, _swallowed(cells, delimiter))):
                 raise csv.Error("a quoted cell runs on over the rows of other files")
@@ -103,31 +109,54 @@ def _is_quoted_tsv(path: str, shape: Shape) -> bool:
         return False
 
 
-def _header(path: str, line: int, cells: list[str]) -> tuple[Columns, int]:
-    """Its known columns, and how many there are up to the last that has a name."""
-    columns, names = columns_of(cells), list(map(letters, cells))
-    for column in columns:
-        if column is not None and names.count(names[column]) > 1:
-            raise UsageError(f'{path}: line {line} has two columns named "{cells[column]}"; rename one')
-    return columns, max(place for place, cell in enumerate(cells, 1) if cell)
+class _Header:
+    def __init__(self, path: str, line: int, cells: list[str]) -> None:
+        self.columns, self.names = columns_of(cells), list(map(letters, cells))
+        self.width = max(place for place, cell in enumerate(cells, 1) if cell)  # up to the last with a name
+        self.kinds = [column is not None for column in self.columns]
+        for column in self.columns:
+            if column is not None and self.names.count(self.names[column]) > 1:
+                raise UsageError(f'{path}: line {line} has two columns named "{cells[column]}"; rename one')
+
+    def is_followed_by(self, cells: list[str], file: str) -> bool:
+        """Whether a row is a header too, as where lists were joined."""
+        if "." in file or "/" in file or not is_header(cells):
+            return False
+        return is_column_name(file) or {*map(letters, cells), ""} == {*self.names, ""}
+
+    def is_overrun_by(self, cells: list[str]) -> bool:
+        """Whether a cell may have been split. A spreadsheet pads the header as far as any note reaches."""
+        if len(cells) <= self.width:
+            return False
+        is_text = self.width - 1 in self.columns and not _NUMBER.fullmatch(cells[self.width - 1])
+        return any(cells[len(self.names) :]) or (is_text and bool(cells[self.width]))
 
 
 def _table_rows(path: str, rows: Iterator[_Cells], delimiter: str, exists: Exists) -> Iterator[Row]:
-    columns, width = _header(path, *next(rows))
+    header = _Header(path, *next(rows))
     for line, cells in rows:
-        file, label, caption = ("" if at is None or at >= len(cells) else cells[at] for at in columns)
-        if _is_comment(cells[0], file, exists):
-            continue
-        if "." not in file and "/" not in file and file and is_header(cells) and not exists(file):
-            before, (columns, width) = columns, _header(path, line, cells)  # as where lists were joined
-            if [at is None for at in before] != [at is None for at in columns]:
+        file, label, caption = ("" if at is None or at >= len(cells) else cells[at] for at in header.columns)
+        if cells[0].startswith("#"):
+            if (
+                _is_comment(file, exists)
+                if header.columns[0] == 0
+                else not (may_be_path(file) or exists(file))
+            ):
+                continue
+            if cells[0].startswith("# ") and 0 not in (header.columns[0], header.columns[2]):
+                raise UsageError(f"{path}: line {line} may be a comment or a row; remove the line, or its #")
+        if header.is_followed_by(cells, file) and not exists(file):
+            before, header = header, _Header(path, line, cells)
+            if header.kinds != before.kinds:
                 raise UsageError(f"{path}: line {line} is another header, with other columns; keep one")
-        elif any(cells[width:]):
+        elif header.is_overrun_by(cells):
             raise UsageError(
-                f"{path}: line {line} has {len(cells)} cells but the header has {width}; "
+                f"{path}: line {line} has {len(cells)} cells but the header has {header.width}; "
                 f"put quotes around a cell that holds {delimiter!r}"
             )
-        elif len(cells) == 1 < width and (other := _other_delimiter(cells[0])) and not exists(cells[0]):
+        elif (
+            len(cells) == 1 < header.width and (other := _other_delimiter(cells[0])) and not exists(cells[0])
+        ):
             raise UsageError(f"{path}: line {line} is split by {other!r}, but its header by {delimiter!r}")
         else:
             yield line, file, label, caption
@@ -142,7 +171,7 @@ def _other_delimiter(cell: str) -> str | None:
 def _headless_rows(path: str, rows: Iterator[_Cells], delimiter: str, exists: Exists) -> Iterator[Row]:
     """With no header, only a path and a number can be told apart."""
     for line, (file, *rest) in rows:
-        if _is_comment(file, file, exists):
+        if _is_comment(file, exists):
             continue
         label = rest[0] if rest else ""
         if any(rest[1:]) or (label and not _NUMBER.fullmatch(label)):
@@ -160,7 +189,7 @@ def _plain_rows(path: str, skip: int, exists: Exists) -> Iterator[Row]:
             file, label = words
         if len(file) > 1 and file[0] == file[-1] == '"':
             file = file[1:-1]
-        if file and not _is_comment(file, file, exists):
+        if file and not _is_comment(file, exists):
             yield number, file, label, ""
 
 

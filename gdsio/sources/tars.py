@@ -14,7 +14,7 @@ from gdsio.columns import Ints, Mask, Records, Spans
 from gdsio.errors import Reject
 from gdsio.sources.catalog import MAX_MEMBER_BYTES, MEMBER, Container, Problem
 from gdsio.sources.dali import stale_index
-from gdsio.sources.families import format_of, tar_families
+from gdsio.sources.families import tar_families
 from gdsio.sources.grouping import Families, find_families, leaders_of, run_bounds
 from gdsio.sources.headers import Table, is_header, read_table
 from gdsio.sources.kinds import JUNK_NAMES, archive_advice, cause_of
@@ -124,7 +124,7 @@ class _Listing:
         roots, wholes = _identities(names, visible)
         leaders, rows = leaders_of(roots), np.flatnonzero(visible)
         if wholes is not None:
-            ambiguous = part_repeats(roots, wholes, leaders, lambda member: self._is_picture(rows[member]))
+            ambiguous = part_repeats(roots, wholes, leaders, lambda member: self._tail(rows[member]))
             self.table.faults |= dict.fromkeys(rows[ambiguous].tolist(), AMBIGUOUS)
         del roots, wholes
         strays = np.flatnonzero(leaders[1:] < leaders[:-1]) + 1
@@ -136,10 +136,9 @@ class _Listing:
             leaders.sort()
         return rows, run_bounds(leaders)
 
-    def _is_picture(self, row: int) -> bool:
+    def _tail(self, row: int) -> bytes:
         name = self.table.name(row)
-        tail = name[len(root_of(name)) + 1 :]
-        return b"." not in tail and bool(format_of(tail))
+        return name[len(root_of(name)) + 1 :]
 
     def _unused(self, window: Ints, groups: Ints, families: Families) -> Iterable[bytes]:
         """A name for each sample that has no picture."""

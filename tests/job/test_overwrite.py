@@ -48,11 +48,12 @@ def test_a_new_job_replaces_nothing(photos, dest, to, name, manner):
     assert visible_files(dest) == {name: b"mine"} and not (dest / ".gdsio").exists()
 
 
-def test_a_refused_overwrite_has_removed_nothing(tmp_path, dest):
+@pytest.mark.parametrize("mine", ["owl/young/new.jpg", "owl"])
+def test_a_refused_overwrite_has_removed_nothing(tmp_path, dest, mine):
     convert(source := make_photos(tmp_path / "in"), dest, to="files")
-    write_files(source, {"dog/new.jpg": picture(1)})
-    before = visible_files(write_files(dest, {"dog/new.jpg": b"mine"}))
-    with pytest.raises(gdsio.UsageError, match=r"new\.jpg is in the way"):
+    write_files(source, {"owl/young/new.jpg": picture(1)})
+    before = visible_files(write_files(dest, {mine: b"mine"}))
+    with pytest.raises(gdsio.UsageError, match=f"{mine} is in the way"):
         convert(source, dest, to="files", overwrite=True)
     assert visible_files(dest) == before
 

@@ -1,8 +1,11 @@
 """What a second run does with a destination that a first one left."""
 
+import errno
 import json
 import os
 import shutil
+import sys
+from unittest import mock
 
 import pytest
 
@@ -188,6 +191,39 @@ def test_inputs_that_were_away_for_a_while_are_converted_once_they_are_back(tmp_
     assert not convert(source, dest, dry_run=True, **kind).finished
     assert convert(source, dest, **kind).rejected == 1
     assert visible_files(dest) == expected
+
+
+def test_no_finished_sample_is_given_up_for_one_that_is_back(tmp_path, dest, kind, caplog):
+    source = make_photos(tmp_path / "photos")
+    picture = source / "cat/001.jpg"
+    convert(source, dest, progress=lambda done, _: done or picture.rename(tmp_path / "away"), **kind)
+    before = visible_files(dest)
+    (tmp_path / "away").rename(picture)
+    (source / "cat/003.jpg").unlink()
+    with pytest.raises(gdsio.GdsioError, match="1 removed"):
+        convert(source, dest, **kind)
+    assert visible_files(dest) == before and "001.jpg can be read now, but stays rejected" in caplog.text
+
+
+def test_heic_is_converted_once_its_extra_is_there(tmp_path, dest):
+    heif = pytest.importorskip("pillow_heif")
+    (source := tmp_path / "in").mkdir()
+    heif.from_bytes("RGB", (16, 16), bytes(768)).save(source / "a.heic")
+    with mock.patch.dict(sys.modules, pillow_heif=None):
+        assert (convert(source, dest).rejected, convert(source, dest).rejected) == (1, 1)
+    assert convert(source, dest).converted == 1
+
+
+def test_a_tar_that_was_forbidden_when_listed_has_changed_once_it_is_not(tmp_path, dest):
+    def forbidden(*_):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    source = make_photos(tmp_path / "photos")
+    write_tar(source / "more.tar", {"a.jpg": picture(20)})
+    with mock.patch("gdsio.sources.tars.read_table", forbidden), mock.patch("os.access", return_value=False):
+        assert (convert(source, dest).rejected, convert(source, dest).rejected) == (2, 2)
+    with pytest.raises(gdsio.GdsioError, match=r"1 changed \(.*more.tar"):
+        convert(source, dest)
 
 
 def test_a_source_that_is_reached_through_a_link_has_not_changed(photos, dest, tmp_path):

@@ -58,6 +58,13 @@ def read(tmp_path):
         ('"d/a 1.jpg 7"\n"é.png 10"\n', LABELLED),
         ('My list\n\n{"path":"d/a 1.jpg","label":7}\n{"path":"é.png","label":10}', LABELLED),
         ('path,label,caption\n"d/a 1.jpg,7,""one, two"""\né.png,10,\n', CAPTIONED),
+        ('"label,path"\n"7,d/a 1.jpg"\n"10,é.png"\n', LABELLED),
+        ("path;label;;\nd/a 1.jpg;7;;blurry\né.png;10;fine\n", LABELLED),
+        ("0,1\nd/a 1.jpg,7\né.png,10\n", LABELLED),
+        ('"V1","V2"\n"d/a 1.jpg",7\n"é.png",10\n', LABELLED),
+        ("Cats, dogs and birds\nd/a 1.jpg,7\né.png,10\n", LABELLED),
+        ("d/a 1.jpg 7\n#é.png 1\n#train/val\n## see a.jpg\né.png 10\n", LABELLED),
+        pytest.param("x," * 70_000 + "path\n" + "1," * 70_000 + "é.png\n", {"é": PATHS["é"]}, id="wide"),
         ("list\n" + CSV, CAPTIONED),
         ("File,train.xlsx,Description,cats\n" + CSV, CAPTIONED),
         pytest.param("notes\n" * 200 + ",,\n" * 2000 + CSV, CAPTIONED, id="long title"),
@@ -88,6 +95,9 @@ def test_every_way_of_saving_a_list(read, text, expected, encoding, newline):
         ("é.png,1,2\n", "add a header"),
         ('"Name","Length"\n"é.png","48213"\n', "line 1 has several columns, and no header"),
         ("path,label\né.png;1\n", "line 2 is split by ';', but its header by ','"),
+        ("id,path\n1,é.png\n# 2,é.png\n", "line 3 may be a comment or a row"),
+        ("0,é.png,3\n", "add a header"),
+        ("0,é.png\n", "add a header"),
         ("path,caption,\né.png,one, two\n", "line 2 has 3 cells but the header has 2"),
         ("path,label\né.png,1\npath,caption\né.png,2\n", "line 3 is another header"),
         ('path,caption\né.png,"Untitled\né.png,a pizza of 12"\n', "line 2: a quoted cell runs on"),
@@ -199,6 +209,20 @@ def test_names_with_no_extension(read, tmp_path, text):
     make_files(tmp_path, "bare")
     catalog = read(text)
     assert (contents(catalog), len(catalog.rejects)) == ({"bare": {"": b"bare", "cls": b"1"}}, 1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["type,path\nimage,\nimage,é.png\n", "path,type\né.png,image\nNA,image\n", 'path\né.png\n"a, b.pdf"\n'],
+)
+def test_an_odd_row_is_one_reject(read, text):
+    catalog = read(text)
+    assert (keys_of(catalog), len(catalog.rejects)) == (["é"], 1)
+
+
+def test_a_title_that_could_be_a_row_is_named(read, caplog):
+    caplog.set_level("INFO", "gdsio")
+    assert keys_of(read("n8 0\né.png 1\n")) == ["é"] and 'the title "n8 0"' in caplog.text
 
 
 def test_a_hashtag_makes_no_comment_of_a_row(read):

@@ -1,20 +1,29 @@
 """HEIC through pillow-heif, without registering it with the program's Pillow."""
 
 import io
+from typing import Any
 
 from PIL import Image
 
 from gdsio.codec.cpu.verdicts import BadImage
+
+NEEDS_EXTRA = "HEIC needs the heif extra: pip install 'gdsio[heif]'"
+
+
+def library() -> Any:
+    try:
+        import pillow_heif
+    except ImportError:
+        return None
+    return pillow_heif
 
 
 class HeifFile:
     orientation = 1  # libheif applies the container's own turns, which EXIF only repeats
 
     def __init__(self, data: bytes) -> None:
-        try:
-            import pillow_heif
-        except ImportError:
-            raise BadImage("HEIC needs the heif extra: pip install 'gdsio[heif]'") from None
+        if not (pillow_heif := library()):
+            raise BadImage(NEEDS_EXTRA)
         self._file = pillow_heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=True)
         self.size: tuple[int, int] = self._file.size
         self.profile: object = self._file.info.get("icc_profile")
