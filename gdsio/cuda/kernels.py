@@ -32,15 +32,19 @@ class Kernels:
     def __init__(self, beside: str, name: str) -> None:
         self._path = Path(beside).with_name(name)
         self._module: Any = None
+        self._kernels: dict[str, Any] = {}
         self._lock = threading.Lock()
 
     def __getitem__(self, kernel: str) -> Any:
+        return self._kernels.get(kernel) or self._load(kernel)
+
+    def _load(self, kernel: str) -> Any:
         import cupy
 
         with self._lock:
             if self._module is None:
                 self._module = cupy.RawModule(code=read_source(self._path), options=COMPILE_OPTIONS)
-            return self._module.get_function(kernel)
+            return self._kernels.setdefault(kernel, self._module.get_function(kernel))
 
     def struct(self, name: str) -> np.dtype[np.void]:
         """The dtype of a struct of scalars, pointers, structs and arrays of literal size.

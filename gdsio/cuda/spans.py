@@ -30,11 +30,14 @@ def to_host(stream: Stream, spans: Spans) -> Spans:
 def place(stream: Stream, spans: Spans, target: Array, offsets: Ints) -> None:
     """Copy each item to its offset in the GPU buffer `target`."""
     spans = to_gpu(stream, spans)
-    counts = -(-spans.sizes // _PIECE)
-    item = np.repeat(np.arange(len(spans)), counts)
-    within = expand_ranges(np.zeros_like(counts), counts) * _PIECE
-    copies = np.empty(len(item), _COPY)
-    copies["source"] = address(spans.buffer) + spans.offsets[item] + within
-    copies["target"] = address(target) + offsets[item] + within
-    copies["size"] = np.minimum(spans.sizes[item] - within, _PIECE)
+    starts, sizes = spans.offsets, spans.sizes
+    if sizes.max(initial=0) > _PIECE:
+        counts = -(-sizes // _PIECE)
+        item = np.repeat(np.arange(len(spans)), counts)
+        within = expand_ranges(np.zeros_like(counts), counts) * _PIECE
+        starts, offsets = starts[item] + within, offsets[item] + within
+        sizes = np.minimum(sizes[item] - within, _PIECE)
+    copies = np.empty(len(sizes), _COPY)
+    copies["source"], copies["target"] = address(spans.buffer) + starts, address(target) + offsets
+    copies["size"] = sizes
     stream.launch(_KERNELS["copy_spans"], len(copies), _THREADS, copies)

@@ -115,8 +115,11 @@ class Stream:
         nbytes = math.prod(shape) * kind.itemsize
         if kind.names:
             shape, kind = (nbytes,), np.dtype(np.uint8)
-        with cuda_errors():
+        try:
             return self._cupy.ndarray(shape, kind, self._pool.malloc(max(nbytes, 1)))
+        except Exception:
+            with cuda_errors():  # entered only now, because it costs as much as the allocation
+                raise
 
     def zeros(self, shape: Dimensions, dtype: DTypeLike = np.uint8) -> Array:
         array = self.empty(shape, dtype)

@@ -9,12 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from gdsio.columns import round_up
+from gdsio.columns import bounds_of, round_up
 from gdsio.inspection.saving import save
+from gdsio.padded import texts_of
 from gdsio.sinks.indexes import dali_header, dali_lines
 from gdsio.sources.dali import stale_index
 from gdsio.sources.headers import Table, read_table
 from gdsio.sources.kinds import cause_of
+from gdsio.sources.names import steps
 from gdsio.sources.strides import BLOCK
 
 _NAME_FIELD = 100
@@ -123,4 +125,9 @@ def _dali_index(table: Table, rows: list[int]) -> bytes:
     counts = [len(list(members)) for _, members in groupby(keys)]
     offsets, sizes = (np.array(column)[list(found)] for column in (table.offsets, table.sizes))
     owners = np.repeat(np.arange(len(counts)), counts)
-    return dali_header(len(counts)) + dali_lines(fields, offsets, sizes, names, owners)
+    bounds = bounds_of(np.array(counts))
+    parts = (slice(bounds[step.start], bounds[step.stop]) for step in steps(len(counts)))
+    return dali_header(len(counts)) + b"".join(
+        dali_lines(texts_of(fields[part]), offsets[part], sizes[part], texts_of(names[part]), owners[part])
+        for part in parts
+    )

@@ -101,12 +101,11 @@ class Maker:
 
 def _mismatched_sidecar(entries: Entries) -> str | None:
     """The field of a sidecar image, such as a mask, that is not the size of its picture."""
-    pictures = {field for field in set(entries.fields) if field.endswith(_PICTURE_FIELDS)}
-    for owner, field, data in (
-        zip(entries.owners, entries.fields, entries.sidecars, strict=True) if pictures else ()
-    ):
+    fields = entries.fields.tolist()
+    pictures = {field for field in set(fields) if field.endswith(_PICTURE_FIELDS)}
+    for owner, field, data in zip(entries.owners, fields, entries.sidecars, strict=True) if pictures else ():
         with contextlib.suppress(cpu.BadImage):
             found = cpu.describe(data) if field in pictures else None
             if found and [found.width, found.height] != entries.sizes[owner].tolist():
-                return field.decode(errors="replace")
+                return str(field, errors="replace")
     return None

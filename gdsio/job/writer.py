@@ -17,6 +17,7 @@ from gdsio.job.plan import LOOSE_SAMPLES
 from gdsio.job.safety import refuse_mixing
 from gdsio.job.settings import Settings
 from gdsio.options import ArrayFormat, Encoding, Hardware, Pixels, refuse_unknown
+from gdsio.padded import texts_of
 from gdsio.pipeline import Choice, Engine, choose, open_engine
 from gdsio.pipeline.batches import Converted
 from gdsio.pipeline.tally import Tally, route_taken
@@ -132,7 +133,7 @@ class Writer:
             rows = slice(start, start + per_unit - self._count % per_unit)
             entries = self._entries(names[rows], converted, rows, sidecars[rows])
             if self._settings.dataset.to == "files":
-                self._destination.refuse_existing(entries.picture_names() + entries.sidecar_names())
+                self._destination.refuse_existing([*entries.picture_names(), *entries.sidecar_names()])
             if self._unit is None:
                 self._unit = UnitWriter(
                     self._destination, self._run, self._settings.dataset.to, engine.create, engine.to_host
@@ -147,13 +148,13 @@ class Writer:
         self, names: list[str], converted: Converted, rows: slice, sidecars: list[dict[str, bytes]]
     ) -> Entries:
         return Entries(
-            keys=list(map(self._keys.claim, names, sidecars)),
+            keys=texts_of(list(map(self._keys.claim, names, sidecars))),
             extension=self._settings.encoding.extension.encode(),
             files=converted.files[rows],
             sizes=converted.sizes[rows],
-            origins=[f'"source": {quoted(name)}, ' for name in names],
+            origins=texts_of([f'"source": {quoted(name)}, '.encode() for name in names]),
             owners=np.repeat(np.arange(len(names)), list(map(len, sidecars))),
-            fields=[field.encode() for own in sidecars for field in own],
+            fields=texts_of([field.encode() for own in sidecars for field in own]),
             sidecars=[data for own in sidecars for data in own.values()],
         )
 

@@ -1,7 +1,6 @@
 """Joins converted pictures with their keys, labels and sidecars, ready for a sink."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from json.encoder import encode_basestring_ascii as quoted
 
@@ -9,12 +8,11 @@ import numpy as np
 
 from gdsio.columns import Ints
 from gdsio.options import Encoding
+from gdsio.padded import Texts, as_json, texts_in, texts_of
 from gdsio.pipeline.batches import Converted
 from gdsio.pipeline.requests import sidecar_rows
 from gdsio.sinks.entries import Entries
 from gdsio.sources import NO_LABEL, RENAMED_PREFIX, Catalog, Samples
-
-_PATH_ENCODING = sys.getfilesystemencoding()
 
 
 def _field_names(catalog: Catalog, encoding: Encoding) -> list[bytes]:
@@ -40,36 +38,34 @@ class Joiner:
     def __init__(self, catalog: Catalog, encoding: Encoding, *, with_labels: bool) -> None:
         self._catalog, self._with_labels = catalog, with_labels
         self._extension = encoding.extension.encode()
-        self._fields = _field_names(catalog, encoding)
+        self._fields = texts_of([*_field_names(catalog, encoding), b"cls"])
         self._cls = catalog.fields.index("cls") if "cls" in catalog.fields else -1
 
     def join(self, samples: Samples, converted: Converted, rows: Ints) -> Entries:
         """The entries for these ascending rows of a batch."""
         members, owners = sidecar_rows(samples)
-        places = np.flatnonzero(np.isin(owners, rows))
-        field_numbers = samples.members["field"][members[places]]
-        owners = np.searchsorted(rows, owners[places])
-        fields = [self._fields[number] for number in field_numbers.tolist()]
-        sidecars = [converted.sidecars[place] for place in places.tolist()]
+        entry_of = np.full(len(samples), -1)
+        entry_of[rows] = np.arange(len(rows))
+        places = np.flatnonzero(entry_of[owners] >= 0)
+        owners, fields = entry_of[owners[places]], samples.members["field"][members[places]]
+        sidecars = list(map(converted.sidecars.__getitem__, places.tolist()))
         if self._with_labels:
             labels = samples.labels[rows]
-            labels[owners[field_numbers == self._cls]] = NO_LABEL
+            labels[owners[fields == self._cls]] = NO_LABEL
             labelled = np.flatnonzero(labels != NO_LABEL)
             owners = np.concatenate([owners, labelled])
-            fields += [b"cls"] * len(labelled)
+            fields = np.concatenate([fields, np.full(len(labelled), -1)])
             sidecars += [b"%d" % label for label in labels[labelled].tolist()]
-        keys, origins = samples.keys[rows].tolist(), self._origins(samples, rows)
+        keys, origins = texts_in(samples.keys[rows]), self._origins(samples, rows)
         files, sizes = converted.files[rows], converted.sizes[rows]
-        return Entries(keys, self._extension, files, sizes, origins, owners, fields, sidecars)
+        return Entries(keys, self._extension, files, sizes, origins, owners, self._fields[fields], sidecars)
 
-    def _origins(self, samples: Samples, rows: Ints) -> list[str]:
+    def _origins(self, samples: Samples, rows: Ints) -> Texts:
         pictures = samples.pictures[rows]
-        containers = samples.members["container"][pictures].tolist()
-        openings = {index: self._opening(index) for index in set(containers)}
-        names = [name.decode(_PATH_ENCODING, "surrogateescape") for name in samples.names[pictures].tolist()]
-        return [
-            f"{openings[index]}{quoted(name)[1:]}, " for index, name in zip(containers, names, strict=True)
-        ]
+        containers, which = np.unique(samples.members["container"][pictures], return_inverse=True)
+        openings = texts_of([self._opening(index).encode() for index in containers.tolist()])
+        names = as_json(texts_in(samples.names[pictures]), os.fsdecode)
+        return np.strings.add(openings[which], np.strings.add(names, b'", '))
 
     def _opening(self, container: int) -> str:
         """A container's share of the JSON, up to where a picture's name goes on."""

@@ -2,30 +2,29 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from gdsio.columns import Ints, Spans
+from gdsio.padded import Texts
 
 
 @dataclass(frozen=True)
 class Entries:
-    keys: list[bytes]
+    keys: Texts
     extension: bytes
     files: Spans  # the pictures, on the host or on a GPU
     sizes: Ints  # (width, height)
-    origins: list[str]  # JSON members that lead back to each source, each followed by a comma
+    origins: Texts  # JSON members that lead back to each source, each followed by a comma
     # Sidecars, in any order: the entry that owns each, its field and its bytes.
     owners: Ints
-    fields: list[bytes]
+    fields: Texts
     sidecars: list[bytes]
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    def picture_names(self) -> list[bytes]:
-        suffix = b"." + self.extension
-        return [key + suffix for key in self.keys]
+    def picture_names(self) -> Texts:
+        return np.strings.add(self.keys, b"." + self.extension)
 
-    def sidecar_names(self) -> list[bytes]:
-        keys = self.keys
-        return [
-            keys[owner] + b"." + field for owner, field in zip(self.owners.tolist(), self.fields, strict=True)
-        ]
+    def sidecar_names(self) -> Texts:
+        return np.strings.add(self.keys[self.owners], np.strings.add(b".", self.fields))

@@ -24,7 +24,8 @@ class FileWriter:
 
     def add(self, entries: Entries) -> None:
         contents = [*entries.sidecars, *self._to_host(entries.files).views()]
-        for name, data in zip(entries.sidecar_names() + entries.picture_names(), contents, strict=True):
+        names = entries.sidecar_names().tolist() + entries.picture_names().tolist()
+        for name, data in zip(names, contents, strict=True):
             with open(self._staged(len(self._waiting)), "wb") as file:
                 self.size += file.write(data)
             self._waiting.append(name)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from gdsio.columns import Ints
+from gdsio.padded import Texts, lines
 
 WIDS_INDEX = "shardindex.json"
 
@@ -14,11 +15,10 @@ def dali_header(samples: int) -> bytes:
     return b"v1.2 %d\n" % samples
 
 
-def dali_lines(fields: list[bytes], offsets: Ints, sizes: Ints, names: list[bytes], owners: Ints) -> bytes:
+def dali_lines(fields: Texts, offsets: Ints, sizes: Ints, names: Texts, owners: Ints) -> bytes:
     """A line per sample, for members whose `owners` are adjacent."""
-    ends = np.where(np.diff(owners, append=-1) != 0, ord("\n"), ord(" "))
-    rows = zip(fields, offsets.tolist(), sizes.tolist(), names, ends.tolist(), strict=True)
-    return b"".join([b"%b %d %d %b%c" % row for row in rows])
+    ends = np.where(np.diff(owners, append=-1) != 0, b"\n", b" ")
+    return lines(fields, b" ", offsets, b" ", sizes, b" ", names, ends)
 
 
 def wids_index(shards: Iterable[tuple[str, int, int]]) -> bytes:

@@ -3,9 +3,9 @@
 import itertools
 import tempfile
 from collections.abc import Callable
-from json.encoder import encode_basestring_ascii as quoted
 from pathlib import Path
 
+from gdsio.padded import as_json, lines
 from gdsio.sinks import indexes, tar
 from gdsio.sinks.entries import Entries
 from gdsio.storage.appending import Appender
@@ -45,7 +45,7 @@ class ShardWriter:
         self._index.write(
             indexes.dali_lines(layout.fields, offsets, layout.sizes, layout.names, layout.owners)
         )
-        with staged(self._stage, ".jsonl").open("a") as manifest:
+        with staged(self._stage, ".jsonl").open("ab") as manifest:
             manifest.write(_manifest_lines(entries))
         self.samples += len(entries)
         self.size += layout.size
@@ -59,8 +59,8 @@ class ShardWriter:
         self._tar.sync()
         sync(staged(self._stage, ".jsonl"))
         self._index.seek(0)
-        lines = iter(lambda: self._index.read(_INDEX_IN_MEMORY), b"")
-        write_synced(staged(self._stage, ".idx"), itertools.chain([indexes.dali_header(self.samples)], lines))
+        body = iter(lambda: self._index.read(_INDEX_IN_MEMORY), b"")
+        write_synced(staged(self._stage, ".idx"), itertools.chain([indexes.dali_header(self.samples)], body))
 
     def close(self) -> None:
         if self._tar:
@@ -68,11 +68,8 @@ class ShardWriter:
         self._index.close()
 
 
-def _manifest_lines(entries: Entries) -> str:
-    rows = zip(entries.keys, entries.origins, *entries.sizes.T.tolist(), strict=True)
-    return "".join(
-        [
-            f'{{"key": {quoted(key.decode())}, {origin}"width": {width}, "height": {height}}}\n'
-            for key, origin, width, height in rows
-        ]
+def _manifest_lines(entries: Entries) -> bytes:
+    keys, (widths, heights) = as_json(entries.keys, bytes.decode), entries.sizes.T
+    return lines(
+        b'{"key": "', keys, b'", ', entries.origins, b'"width": ', widths, b', "height": ', heights, b"}\n"
     )

@@ -6,15 +6,19 @@ import numpy as np
 
 from gdsio.columns import Bytes, Ints, Spans, bounds_of, round_up
 from gdsio.cuda.buffers import ALIGNMENT
+from gdsio.padded import Texts, as_rows
 from gdsio.sinks.entries import Entries
 from gdsio.storage.appending import Placement
 
 BLOCK = 512
 NAME_BYTES = 100
+_USED = 272  # of a header, rounded up for the GPU's wide copies. The rest stays zero
 _SIZE, _CHECKSUM = slice(124, 135), slice(148, 154)
 # Mode 644, owned by root, dated 1970: the same samples always give the same bytes.
 _FIELDS = bytes(NAME_BYTES) + b"0000644\0" + b"0000000\0" * 2 + bytes(12) + b"00000000000\0" + b" " * 8 + b"0"
-_TEMPLATE = np.frombuffer((_FIELDS.ljust(257, b"\0") + b"ustar\0" + b"00").ljust(BLOCK, b"\0"), np.uint8)
+_TEMPLATE = np.frombuffer((_FIELDS.ljust(257, b"\0") + b"ustar\0" + b"00").ljust(_USED, b"\0"), np.uint8)
+_TEMPLATE_SUM = int(_TEMPLATE.sum())
+_OCTAL_GROUPS = np.array([b"%04o" % value for value in range(0o10000)]).view(np.uint32)
 
 
 @dataclass(frozen=True)
@@ -23,8 +27,8 @@ class Layout:
 
     size: int
     placements: list[Placement]
-    names: list[bytes]
-    fields: list[bytes]
+    names: Texts
+    fields: Texts
     owners: Ints
     offsets: Ints  # of each member's data, from the start of the run
     sizes: Ints
@@ -32,8 +36,8 @@ class Layout:
 
 def lay_out(entries: Entries) -> Layout:
     count = len(entries)
-    names = entries.picture_names() + entries.sidecar_names()
-    fields = [entries.extension] * count + entries.fields
+    names = np.concatenate([entries.picture_names(), entries.sidecar_names()])
+    fields = np.concatenate([np.full(count, entries.extension), entries.fields])
     sizes = np.concatenate([entries.files.sizes, np.fromiter(map(len, entries.sidecars), np.int64)])
     owners = np.concatenate([np.arange(count), entries.owners])
     order = np.argsort(owners, kind="stable")
@@ -42,7 +46,7 @@ def lay_out(entries: Entries) -> Layout:
     starts[order] = bounds[:-1]
 
     frame = np.frombuffer(b"".join([_headers(names, sizes).data, *entries.sidecars]), np.uint8)
-    frame_sizes = np.concatenate([np.full(len(names), BLOCK), sizes[count:]])
+    frame_sizes = np.concatenate([np.full(len(names), _USED), sizes[count:]])
     placements = [
         (
             Spans(frame, bounds_of(frame_sizes)[:-1], frame_sizes),
@@ -50,9 +54,14 @@ def lay_out(entries: Entries) -> Layout:
         ),
         (entries.files, starts[:count] + BLOCK),
     ]
-    names, fields = ([column[member] for member in order.tolist()] for column in (names, fields))
     return Layout(
-        int(bounds[-1]), placements, names, fields, owners[order], bounds[:-1] + BLOCK, sizes[order]
+        int(bounds[-1]),
+        placements,
+        names[order],
+        fields[order],
+        owners[order],
+        bounds[:-1] + BLOCK,
+        sizes[order],
     )
 
 
@@ -61,17 +70,22 @@ def end_size(written: int) -> int:
     return int(round_up(written + 2 * BLOCK, ALIGNMENT)) - written
 
 
-def _headers(names: list[bytes], sizes: Ints) -> Bytes:
-    assert max(map(len, names)) <= NAME_BYTES and sizes.max() < 8**11, "sources limit keys and member sizes"
-    text = np.array(names, f"S{NAME_BYTES}").view(np.uint8).reshape(-1, NAME_BYTES)
-    digits = _octal(sizes, _SIZE)
-    checksums = int(_TEMPLATE.sum()) + text.sum(axis=1, dtype=np.int64) + digits.sum(axis=1, dtype=np.int64)
-    headers = np.tile(_TEMPLATE, (len(names), 1))
-    headers[:, :NAME_BYTES], headers[:, _SIZE] = text, digits
+def _headers(names: Texts, sizes: Ints) -> Bytes:
+    text = as_rows(names)
+    assert not text[:, NAME_BYTES:].any() and sizes.max() < 8**11, "sources limit keys and member sizes"
+    text, digits = text[:, :NAME_BYTES], _octal(sizes, _SIZE)
+    checksums = _TEMPLATE_SUM + _row_sums(text) + _row_sums(digits)
+    headers = np.empty((len(names), _USED), np.uint8)
+    headers[:] = _TEMPLATE
+    headers[:, : text.shape[1]], headers[:, _SIZE] = text, digits
     headers[:, _CHECKSUM], headers[:, _CHECKSUM.stop] = _octal(checksums, _CHECKSUM), 0
     return headers
 
 
+def _row_sums(rows: Bytes) -> Ints:
+    return np.asarray(np.einsum("ij->i", rows.astype(np.int32)), np.int64)  # `sum` is slow over short rows
+
+
 def _octal(values: Ints, field: slice) -> Bytes:
-    shifts = 3 * np.arange(field.stop - field.start)[::-1]
-    return np.asarray((values[:, None] >> shifts & 7) + ord("0"), np.uint8)
+    groups = _OCTAL_GROUPS[np.stack([values >> shift & 0o7777 for shift in (24, 12, 0)], axis=1)]
+    return groups.view(np.uint8)[:, field.start - field.stop :]

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -40,7 +41,8 @@ def test_it_installs_and_converts(tmp_path, origin):
     ]
     assert kernels[0] == kernels[1] and (site / "gdsio/py.typed").exists()
     write_files(tmp_path / "in", {"a.jpg": encoded(photo(60, 40))})
-    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    libraries = [path for path in sys.path if path and Path(path) not in (REPOSITORY, REPOSITORY / "cli")]
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": os.pathsep.join([str(site), *libraries])}}
     assert run(sys.executable, "-c", "import gdsio; print(gdsio.__file__)", **outside).startswith(str(site))
     run(site / "bin/gdsio", "convert", "in", "-o", "out", "--workers=1", **outside)
     assert list(read_shards(tmp_path / "out")) == ["a"]

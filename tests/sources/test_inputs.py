@@ -30,6 +30,7 @@ from tests.sources.build import (
     ],
 )
 def test_braces_expand_as_in_webdataset(pattern):
+    pytest.importorskip("webdataset")
     from webdataset.shardlists import expand_urls
 
     assert expand_braces(pattern) == expand_urls(pattern)

@@ -52,6 +52,7 @@ def written_names(samples, extension):
 @pytest.mark.parametrize("extension", ["png", "webp"])
 @pytest.mark.parametrize("seed", range(3))
 def test_any_name_survives_a_ustar_shard_and_webdataset(tmp_path, seed, extension):
+    pytest.importorskip("webdataset")
     from webdataset.tariterators import group_by_keys, tar_file_expander
 
     written = written_names(contents(listed(awkward_tar(tmp_path / "in.tar", seed))), extension)

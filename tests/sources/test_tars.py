@@ -214,6 +214,7 @@ def test_folders_in_a_tar_are_classes_only_on_request(tmp_path):
 
 @pytest.mark.parametrize("name", ["dalle2_0.tar", "sample.tgz", "image1.tar"])
 def test_public_shards_give_the_samples_that_webdataset_does(tmp_path, name):
+    pytest.importorskip("webdataset")
     from webdataset.tariterators import group_by_keys, tar_file_expander
 
     path = public_data("tars") / name
