@@ -137,13 +137,10 @@ def _table_rows(path: str, rows: Iterator[_Cells], delimiter: str, exists: Exist
     for line, cells in rows:
         file, label, caption = ("" if at is None or at >= len(cells) else cells[at] for at in header.columns)
         if cells[0].startswith("#"):
-            if (
-                _is_comment(file, exists)
-                if header.columns[0] == 0
-                else not (may_be_path(file) or exists(file))
-            ):
+            is_path_first = header.columns[0] == 0
+            if _is_comment(file, exists) if is_path_first else not (may_be_path(file) or exists(file)):
                 continue
-            if cells[0].startswith("# ") and 0 not in (header.columns[0], header.columns[2]):
+            if cells[0].startswith("# ") and not is_path_first and header.columns[2] != 0:  # not a hashtag
                 raise UsageError(f"{path}: line {line} may be a comment or a row; remove the line, or its #")
         if header.is_followed_by(cells, file) and not exists(file):
             before, header = header, _Header(path, line, cells)
