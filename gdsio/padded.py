@@ -46,15 +46,13 @@ def as_json(texts: Texts, decode: Callable[[bytes], str]) -> Texts:
 def lines(*columns: NDArray[Any] | bytes) -> bytes:
     """Row after row of these columns: texts, numbers from 0 up, or `bytes` that every row has."""
     count = next(len(column) for column in columns if not isinstance(column, bytes))
-    blocks = [
-        np.broadcast_to(np.frombuffer(column, np.uint8), (count, len(column)))
-        if isinstance(column, bytes)
-        else as_rows(column)
-        if column.dtype.kind == "S"
-        else _decimal(column)
-        for column in columns
-    ]
-    return np.hstack(blocks).tobytes().translate(None, b"\0")
+    return np.hstack([_block(column, count) for column in columns]).tobytes().translate(None, b"\0")
+
+
+def _block(column: NDArray[Any] | bytes, count: int) -> Bytes:
+    if isinstance(column, bytes):
+        return np.broadcast_to(np.frombuffer(column, np.uint8), (count, len(column)))
+    return as_rows(column) if column.dtype.kind == "S" else _decimal(column)
 
 
 @functools.cache
