@@ -5,8 +5,6 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
 from gdsio.columns import Spans
 from gdsio.errors import UsageError
 from gdsio.job.plan import Plan
@@ -101,16 +99,9 @@ def _has_reserved_name(catalog: Catalog, dest: str) -> bool:
 
 def _lies_inside(catalog: Catalog, dest: str) -> bool:
     inside, real_folder = os.path.join(dest, ""), functools.lru_cache(os.path.realpath)
-    for path in itertools.chain((container.path for container in catalog.containers), _loose_paths(catalog)):
+    loose = (os.fsdecode(path) for paths, _ in catalog.loose_files() for path in paths)
+    for path in itertools.chain((container.path for container in catalog.containers), loose):
         real = os.path.realpath(path) if os.path.islink(path) else real_folder(os.path.dirname(path))
         if os.path.join(real, "").startswith(inside):
             return True
     return False
-
-
-def _loose_paths(catalog: Catalog) -> Iterator[str]:
-    folders = [number for number, container in enumerate(catalog.containers) if container.kind == "folder"]
-    for samples in catalog.samples.windows() if folders else ():
-        loose = np.isin(samples.members["container"], folders)
-        rows = zip(samples.members["container"][loose].tolist(), samples.names[loose].tolist(), strict=True)
-        yield from (catalog.origin(container, name)[0] for container, name in rows)

@@ -119,3 +119,16 @@ class Catalog:
     def origin(self, container: int, name: bytes) -> tuple[str, str | None]:
         """The `source` and `member` by which a user finds a picture."""
         return self.containers[container].origin(name)
+
+    def loose_files(self) -> Iterator[tuple[list[bytes], Records]]:
+        """The paths and members of the pictures and sidecars that lie in no tar, some at a time."""
+        prefixes = {
+            number: os.fsencode(os.path.join(container.path, ""))
+            for number, container in enumerate(self.containers)
+            if container.kind == "folder"
+        }
+        for samples in self.samples.windows() if prefixes else ():  # a plan of tars need not be read at all
+            loose = np.isin(samples.members["container"], list(prefixes))
+            members = samples.members[loose]
+            rows = zip(members["container"].tolist(), samples.names[loose].tolist(), strict=True)
+            yield [prefixes[container] + name for container, name in rows], members

@@ -96,14 +96,5 @@ def _other_files(catalog: Catalog) -> Iterator[tuple[list[bytes], Digests]]:
 
 
 def _loose_files(catalog: Catalog) -> Iterator[tuple[list[bytes], Digests]]:
-    prefixes = {
-        number: os.fsencode(os.path.join(container.path, ""))
-        for number, container in enumerate(catalog.containers)
-        if container.kind == "folder"
-    }
-    for samples in catalog.samples.windows() if prefixes else ():  # a plan of tars need not be read at all
-        loose = np.isin(samples.members["container"], list(prefixes))
-        members = samples.members[loose]
-        rows = zip(members["container"].tolist(), samples.names[loose].tolist(), strict=True)
-        states = mix(members["size"].astype(np.uint64)) + members["mtime_ns"].astype(np.uint64)
-        yield [prefixes[container] + name for container, name in rows], states
+    for paths, members in catalog.loose_files():
+        yield paths, mix(members["size"].astype(np.uint64)) + members["mtime_ns"].astype(np.uint64)

@@ -14,7 +14,7 @@ import numpy as np
 from gdsio.columns import Ints, Mask, Spans, bounds_of, expand_ranges
 from gdsio.sources.families import BARE, Family, Relative
 from gdsio.sources.keys import safe_fields
-from gdsio.sources.names import FEW, Digests, digests_of, mix, packed, root_of, roots_of
+from gdsio.sources.names import FEW, Digests, digests_of, mix, packed, roots_of, tail_of
 
 
 @dataclass(frozen=True)
@@ -103,8 +103,7 @@ def _few_families(
     names: list[bytes], rows: list[int], bounds: list[int], arrange: Callable[[list[Relative]], list[Family]]
 ) -> Families:
     """Each group worked out by itself, which for a few is quicker than finding their layouts."""
-    tails = [name[len(root_of(name)) + 1 :] for name in names]
-    relatives = list(zip(rows, tails, strict=True))
+    relatives = list(zip(rows, map(tail_of, names), strict=True))
     families = [family for start, stop in pairwise(bounds) for family in arrange(relatives[start:stop])]
     return Families.of(sorted(families, key=lambda family: family[0][0]))
 

@@ -150,8 +150,10 @@ def _without_sidecars(paths: Pile) -> Iterator[str]:
     suffixes = tuple(
         f".{case.decode()}" for name in kinds.SIDECAR_EXTENSIONS for case in (name, name.upper())
     )
-    pictures = filter(kinds.has_image_name, paths) if any(path.endswith(suffixes) for path in paths) else ()
-    stems = gathered(map(_stem_digests, batches(pictures, STEP)))
+    if not any(path.endswith(suffixes) for path in paths):
+        yield from paths
+        return
+    stems = gathered(map(_stem_digests, batches(filter(kinds.has_image_name, paths), STEP)))
     for some in batches(paths, STEP):
         paired = are_among(_stem_digests(some), stems)
         yield from (

@@ -57,6 +57,11 @@ def root_of(name: bytes) -> bytes:
     return folder + slash + last.partition(b".")[0]
 
 
+def tail_of(name: bytes) -> bytes:
+    """What follows a name's root and a dot."""
+    return name[len(root_of(name)) + 1 :]
+
+
 def roots_of(names: Spans) -> Spans:
     """Each name up to the first dot of its last component. The buffer must hold little else."""
     ends = names.offsets + names.sizes

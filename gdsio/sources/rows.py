@@ -41,9 +41,8 @@ def parse_rows(path: str, exists: Exists) -> Iterator[Row]:
         raise UsageError(
             f"{path}: is one JSON document; a list needs JSON Lines, with an object on each line"
         )
-    if re.match(r'\{\s*"', first) or path.lower().endswith((".jsonl", ".ndjson")):
-        return _json_rows(path, _json_title(path) or 0)
-    if skip := _json_title(path):
+    skip = _json_title(path)
+    if skip or re.match(r'\{\s*"', first) or path.lower().endswith((".jsonl", ".ndjson")):
         return _json_rows(path, skip)
     shape = find_shape(path, exists)
     if not shape.delimiter:
@@ -190,16 +189,16 @@ def _plain_rows(path: str, skip: int, exists: Exists) -> Iterator[Row]:
             yield number, file, label, ""
 
 
-def _json_title(path: str) -> int | None:
-    """How many lines lie above the first object with a path, if none of them could be a row."""
+def _json_title(path: str) -> int:
+    """How many lines lie above the first object with a path, if none of them could be a row; else 0."""
     for place, line in enumerate(islice(read_lines(path), MOST_TITLE_LINES)):
         if line.lstrip().startswith("{"):
             with contextlib.suppress(ValueError, RecursionError):
-                return None if columns_of(json.loads(line))[0] is None else place
-            return None
+                return 0 if columns_of(json.loads(line))[0] is None else place
+            break
         if any(map(names_source, re.split(f"[{DELIMITERS} \n]", line))):
-            return None
-    return None
+            break
+    return 0
 
 
 def _json_rows(path: str, skip: int) -> Iterator[Row]:

@@ -28,6 +28,7 @@ from gdsio.sources.names import (
     root_of,
     roots_of,
     steps,
+    tail_of,
     without_dot_slash,
 )
 from gdsio.sources.parts import Part, description_of, holding_folder, make_part
@@ -124,7 +125,9 @@ class _Listing:
         roots, wholes = _identities(names, visible)
         leaders, rows = leaders_of(roots), np.flatnonzero(visible)
         if wholes is not None:
-            ambiguous = part_repeats(roots, wholes, leaders, lambda member: self._tail(rows[member]))
+            ambiguous = part_repeats(
+                roots, wholes, leaders, lambda member: tail_of(self.table.name(rows[member]))
+            )
             self.table.faults |= dict.fromkeys(rows[ambiguous].tolist(), AMBIGUOUS)
         del roots, wholes
         strays = np.flatnonzero(leaders[1:] < leaders[:-1]) + 1
@@ -135,10 +138,6 @@ class _Listing:
             rows = rows[np.argsort(leaders, kind="stable")]
             leaders.sort()
         return rows, run_bounds(leaders)
-
-    def _tail(self, row: int) -> bytes:
-        name = self.table.name(row)
-        return name[len(root_of(name)) + 1 :]
 
     def _unused(self, window: Ints, groups: Ints, families: Families) -> Iterable[bytes]:
         """A name for each sample that has no picture."""
