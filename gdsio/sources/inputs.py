@@ -43,9 +43,21 @@ class _ImageStems:
         """Which of these differ from an image's path only by their extension."""
         return isin_sorted(self._digests(paths), self._known)
 
+    def matching(self, others: PathTable) -> Iterator[str]:
+        """Those that `match`. This holds only their own hashes, since they are often few."""
+        wanted = sorted_digests(map(self._digests, batches(others, STEP)))
+        found = np.zeros(len(wanted), bool)
+        for digests in self._of_images() if others else ():
+            found[wanted.searchsorted(digests[isin_sorted(digests, wanted)])] = True
+        for some in batches(others, STEP) if found.any() else ():
+            yield from compress(some, found[wanted.searchsorted(self._digests(some))])
+
     @cached_property
     def _known(self) -> Digests:
-        return sorted_digests(map(self._digests, batches(filter(self.media.has_name, self.paths), STEP)))
+        return sorted_digests(self._of_images())
+
+    def _of_images(self) -> Iterator[Digests]:
+        return map(self._digests, batches(filter(self.media.has_name, self.paths), STEP))
 
     def _digests(self, paths: Iterable[str]) -> Digests:
         stems = (path.rpartition(".")[0] for path in paths)
@@ -156,8 +168,7 @@ def _add_matches(listing: Listing, paths: PathTable, glob: str | None) -> None:
     if containers:
         listing.inputs.append((found, containers))
     if not listing.options.field:  # which may take them
-        for some in batches(others, STEP):
-            listing.builder.left_out.update(map(description_of, compress(some, stems.match(some))))
+        listing.builder.left_out.update(map(description_of, stems.matching(others)))
 
 
 def _matching(listing: Listing, path: str) -> Source | None:
