@@ -131,16 +131,23 @@ def result_of(future: Future[Result]) -> Result:
         return future.result()
 
 
-def in_order(futures: Iterable[Future[Result]], ahead: int) -> Generator[Result, None, None]:
+def in_order(
+    futures: Iterable[Future[Result]], ahead: int, most_ahead: Callable[[], int] = int
+) -> Generator[Result, None, None]:
     """The results of lazily submitted tasks, with at most `ahead` submitted and not yet handed over.
 
+    That grows towards `most_ahead()` whenever the caller would have to wait for a result after the first.
     Tasks that are left when the caller stops are ended by closing their pool.
     """
     pending: deque[Future[Result]] = deque()
+    has_begun = False
     for future in futures:
         pending.append(future)
         del future  # it would keep its result alive after the caller has dropped it
+        if has_begun and len(pending) == ahead < most_ahead() and not pending[0].done():
+            ahead += 1
         if len(pending) >= ahead:
+            has_begun = True
             yield result_of(pending.popleft())
     while pending:
         yield result_of(pending.popleft())

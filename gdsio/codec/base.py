@@ -19,6 +19,7 @@ class GpuDecoder(abc.ABC):
 
     name: str  # as counted in `decoded_by`
     needs_host_bytes = False
+    is_async = False  # whether it has `start`, and kernels short enough for batches to share a stream
     cpu_seconds_per_pixel = 19e-9  # what a CPU worker takes for such a file; measured on progressive JPEG
 
     def __init__(self, device: int, cores: int, pixels: Pixels) -> None:  # noqa: B027
@@ -53,6 +54,10 @@ class GpuDecoder(abc.ABC):
 
         `files` are on the GPU. `as_read` are the same bytes, on the host if `needs_host_bytes`.
         """
+
+    def start(self, stream: Stream, files: Spans, headers: Records) -> tuple[GpuImages, NDArray[np.int32]]:
+        """`decode` without its wait. The flags of the valid files arrive with the stream's work."""
+        raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027
         pass

@@ -4,14 +4,16 @@ import contextlib
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gdsio._util.columns import Array, Bytes, round_up
-from gdsio._util.threads import waiting
+from gdsio._util.threads import Item, in_pool_thread, waiting
+from gdsio.cuda.fence import record_fence
+from gdsio.cuda.forks import kept_in_children
 from gdsio.cuda.quota import Quota
 
 ALIGNMENT = 4096  # what GDS needs for a transfer to go direct
@@ -27,60 +29,88 @@ class _Block:
     memory: Any
 
 
-class _Pool:
-    """A block returns when the last view of its buffer is dropped."""
+@dataclass(frozen=True, eq=False)
+class _Fenced:
+    event: Any
+    blocks: list[_Block]
 
-    def __init__(self, wait_for_users: Callable[[], None] | None = None, waste: float = _MOST_WASTE) -> None:
-        self._wait_for_users, self._waste = wait_for_users, waste
+
+class _Pool:
+    """A block returns when the last view of its buffer is dropped.
+
+    A pool `for_caller` lends to the program, which may drop a buffer while kernels that read it are still
+    queued. Its blocks are used again only behind a fence.
+    """
+
+    def __init__(self, for_caller: bool = False, waste: float = _MOST_WASTE) -> None:
+        self._for_caller, self._waste = for_caller, waste
         self._idle: list[_Block] = []
-        self._returned: deque[_Block] = deque()  # finalisers can run anywhere, so they take no lock
+        self.returned: deque[_Block] = deque()  # finalisers can run anywhere, so they take no lock
+        self._fenced: deque[_Fenced] = deque()
         self._lock, self._collecting = threading.Lock(), threading.Lock()
 
     def _block(self, nbytes: int, allocate: Callable[[int], Any]) -> _Block:
         wanted = max(nbytes, _SMALLEST)
-        block = self._pop(wanted, wanted * self._waste) if self._wait_for_users else None
-        if block is None:
-            self._collect()
-            block = self._pop(wanted, wanted * self._waste)
-        if block:
+        if block := (self._pop_fenced if self._for_caller else self._pop_returned)(wanted):
             return block
         size = round_up(wanted, 1 << (wanted.bit_length() - 3))  # the next batch may be a little larger
         with waiting():
             # The new block replaces a smaller one, so that the pool does not creep.
             self._pop(wanted / self._waste, wanted)
-            return _Block(size, allocate(size))
+            return kept_in_children(_Block(size, allocate(size)))
 
-    def _pop(self, least: float, most: float) -> _Block | None:
+    def _pop(self, least: float, most: float, more: Iterable[_Block] = ()) -> _Block | None:
         with self._lock:
+            self._idle += more
             fitting = (block for block in self._idle if least <= block.size <= most)
             block = min(fitting, key=lambda block: block.size, default=None)
             if block:
                 self._idle.remove(block)
         return block
 
-    def _collect(self) -> None:
-        # Under one lock with the wait, or another thread would find nothing meanwhile, and allocate.
-        with waiting() if self._wait_for_users else contextlib.nullcontext(), self._collecting:
-            returned = [self._returned.popleft() for _ in range(len(self._returned))]
-            if returned and self._wait_for_users:
-                self._wait_for_users()
-            with self._lock:
-                self._idle += returned
+    def _pop_returned(self, wanted: int) -> _Block | None:
+        return self._pop(wanted, wanted * self._waste, _drained(self.returned))
+
+    def _pop_fenced(self, wanted: int) -> _Block | None:
+        if block := self._pop(wanted, wanted * self._waste):
+            return block
+        if not in_pool_thread():
+            self.fence_returned()
+        # Under one lock with the waits, or another thread would find nothing meanwhile, and allocate.
+        with waiting(), self._collecting:
+            block, fenced = self._pop(wanted, wanted * self._waste), _drained(self._fenced)
+            while not block and (oldest := next(fenced, None)):
+                oldest.event.synchronize()
+                block = self._pop(wanted, wanted * self._waste, oldest.blocks)
+        return block
+
+    def fence_returned(self) -> None:
+        """Call it on the program's thread, with the pool's GPU current."""
+        if blocks := list(_drained(self.returned)):
+            self._fenced.append(kept_in_children(_Fenced(record_fence(), blocks)))
 
     def _return_with(self, owner: object, block: _Block) -> None:
         pool = weakref.ref(self)  # a buffer that outlives its pool must not keep the other blocks
         weakref.finalize(owner, _give_back, pool, block).atexit = False
 
     def clear(self) -> None:
-        """Free every block that is not in use."""
-        self._collect()
+        """Free every block that is not in use. That needs no fence: the driver waits for queued work."""
+        self.returned.clear()
+        self._fenced.clear()
         with self._lock:
             self._idle.clear()
 
 
+def _drained(queue: deque[Item]) -> Iterator[Item]:
+    """Other threads may add to it, and take from it, meanwhile."""
+    with contextlib.suppress(IndexError):
+        while True:
+            yield queue.popleft()
+
+
 def _give_back(reference: "weakref.ref[_Pool]", block: _Block) -> None:
     if pool := reference():
-        pool._returned.append(block)
+        pool.returned.append(block)
 
 
 def _page_locked(nbytes: int) -> Any:
@@ -111,8 +141,8 @@ class _Owner:
 class GpuPool(_Pool):
     """Memory on the current GPU, for any stream."""
 
-    def __init__(self, wait_for_users: Callable[[], None] | None = None, quota: Quota | None = None) -> None:
-        super().__init__(wait_for_users, LEAST_WASTE if quota else _MOST_WASTE)
+    def __init__(self, for_caller: bool = False, quota: Quota | None = None) -> None:
+        super().__init__(for_caller, LEAST_WASTE if quota else _MOST_WASTE)
         self._quota = quota
 
     def take(self, nbytes: int) -> Array:

@@ -30,9 +30,8 @@ class Gpu:
         self._quota = Quota(most_bytes) if most_bytes else None
         self.pinned = PinnedPool()
         self._between_stages = GpuPool(quota=self._quota)
-        # A caller may drop a batch while its kernels are still queued, on streams that we cannot know.
-        self._for_callers = GpuPool(cupy.cuda.runtime.deviceSynchronize, self._quota)
-        self._pinned_for_callers = PinnedPool(cupy.cuda.runtime.deviceSynchronize)
+        self._for_callers = GpuPool(for_caller=True, quota=self._quota)
+        self._pinned_for_callers = PinnedPool(for_caller=True)
         self._streams: list[tuple[int, Stream]] = []  # with their workspaces
         self._idle: dict[int, list[Stream]] = defaultdict(list)
         self._lock = threading.Lock()
@@ -40,10 +39,13 @@ class Gpu:
             self.free_bytes = int(cupy.cuda.runtime.memGetInfo()[0])
 
     @contextlib.contextmanager
-    def stream(self, workspace: int = 0) -> Iterator[Stream]:
-        """Lend an entered stream, whose pool holds about `workspace` bytes between uses."""
+    def stream(self, workspace: int = 0, lane: int | None = None) -> Iterator[Stream]:
+        """Lend an entered stream, whose pool holds about `workspace` bytes between uses.
+
+        A `lane` always gets the same stream, though its workspace grows.
+        """
         with self._lock:
-            idle = self._idle[workspace]
+            idle = self._idle[workspace if lane is None else ~lane]
             if not idle:
                 idle.append(Stream(self.index, self.pinned, self._allocator(workspace)))
                 self._streams.append((workspace, idle[0]))
@@ -91,6 +93,13 @@ class Gpu:
 
     def host_buffer(self, nbytes: int, *, for_caller: bool = False) -> Bytes:
         return (self._pinned_for_callers if for_caller else self.pinned).take(int(nbytes))
+
+    def reclaim(self) -> None:
+        """Let other threads use the memory that the caller has dropped. Call it on the caller's thread."""
+        for pool in (self._for_callers, self._pinned_for_callers):
+            if pool.returned:
+                with on_device(self.index):
+                    pool.fence_returned()
 
     def free_unused(self, *, workspaces: bool = True) -> None:
         with on_device(self.index):

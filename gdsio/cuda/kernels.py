@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gdsio._util.threads import waiting
+from gdsio.cuda.forks import kept_in_children
 
 # Fused multiply-add would round differently from the CPU libraries whose results we reproduce.
 COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
@@ -45,6 +46,7 @@ class Kernels:
         self._module: Any = None
         self._kernels: dict[str, Any] = {}
         self._lock = threading.Lock()
+        kept_in_children(self)
 
     def __getitem__(self, kernel: str) -> Any:
         return self._kernels.get(kernel) or self._load(kernel)

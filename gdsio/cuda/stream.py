@@ -2,7 +2,8 @@
 
 Synchronisation: leaving `with stream:` waits for the stream. A stage passes a buffer on, or drops one
 that another stream allocated, only after such a wait. So no buffer is read before it is written or reused
-while it is read. Buffers that a stream allocated for itself can be dropped at any time.
+while it is read. Buffers that a stream allocated for itself can be dropped at any time. After `detach`, that
+wait is the `Queued`'s, and the stream is free for another thread meanwhile.
 """
 
 import contextlib
@@ -11,6 +12,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any, Self
 
@@ -21,6 +23,7 @@ from gdsio._util.columns import Array, Bytes, round_up
 from gdsio._util.threads import in_pool_thread, waiting
 from gdsio.cuda import driver
 from gdsio.cuda.buffers import PinnedPool
+from gdsio.cuda.forks import kept_in_children
 from gdsio.errors import GpuMemoryError, MachineError, first_line
 
 Dimensions = int | tuple[int, ...]
@@ -91,6 +94,21 @@ def _as_tuple(dimensions: Dimensions) -> tuple[int, ...]:
     return tuple(map(int, dimensions)) if isinstance(dimensions, tuple) else (int(dimensions),)
 
 
+@dataclass(eq=False)
+class Queued:
+    """A stream's work up to an event, and the host memory that it uses."""
+
+    device: int
+    event: Any
+    buffers: list[Any] = field(default_factory=list)
+
+    def wait(self) -> None:
+        with waiting(), on_device(self.device):
+            if self.event:
+                self.event.synchronize()
+            self.event, self.buffers = None, []
+
+
 class Stream:
     """Used by one thread at a time, inside `with`. Its pool grows by `allocate`, if that is given."""
 
@@ -112,12 +130,14 @@ class Stream:
         self._staging: Bytes | None = None
         self._staging_address = self._staged = 0
         self._entered: list[contextlib.ExitStack] = []
+        self._is_detached = False
+        kept_in_children(self)
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             stack.enter_context(on_device(self.device))
             stack.enter_context(self._stream)
-            stack.callback(self.synchronize)
+            stack.callback(self._leave)
             self._entered.append(stack.pop_all())
         return self
 
@@ -125,6 +145,25 @@ class Stream:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._entered.pop().__exit__(kind, error, trace)
+
+    def _leave(self) -> None:
+        if self._is_detached:
+            self._is_detached = False
+        else:
+            self.synchronize()
+
+    def mark(self) -> Queued:
+        """The work so far."""
+        event = self._cupy.cuda.Event(block=True, disable_timing=True)
+        event.record(self._stream)
+        return kept_in_children(Queued(self.device, event))
+
+    def detach(self) -> Queued:
+        """Let `with` end without a wait. It must be the last call there."""
+        queued = self.mark()
+        queued.buffers, self._in_flight = [*self._in_flight, self._staging], []
+        self._staging, self._staged, self._is_detached = None, 0, True
+        return queued
 
     @property
     def handle(self) -> int:

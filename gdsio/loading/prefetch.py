@@ -99,7 +99,8 @@ class Prefetcher(Closing):
         if settings.memory:
             results = ((steps, Stats()) for steps in engine.map(self._assembler.fetch, work, ahead))
         else:
-            results = engine.flow(work, self._load, ahead, settings.prefetch is None)
+            by_default = settings.prefetch is None
+            results = engine.flow(work, self._load, ahead, read_further=by_default, frugal=by_default)
         for steps, stats in results:
             engine.meter.add(stats)
             stop = stops.popleft()

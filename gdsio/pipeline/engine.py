@@ -7,14 +7,14 @@ so that no thread waits for them, then joins the threads, then frees memory.
 import abc
 import contextlib
 import functools
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TypeVar
 
 from gdsio._util.columns import Array, Bytes, Spans, join_into
 from gdsio._util.processes import ProcessPool
-from gdsio._util.threads import Closing, Threads, ordered_map, prefetched
+from gdsio._util.threads import Closing, Threads, in_order, ordered_map, prefetched
 from gdsio.options import ArrayFormat, Encoding
 from gdsio.pipeline.batches import Converted, Loaded, RawBatch, ReadRequest
 from gdsio.pipeline.choice import Choice
@@ -37,6 +37,8 @@ class Engine(Closing):
     batch_bytes: int
     waiting_batches = 1  # under way besides those in the lanes
     reads_ahead = _READ_AHEAD
+    fewest_ahead: int | None = None  # of a program's batches, where their memory is worth saving
+    convert_scale = 1  # how many times as large the batches of a job are
     budget: MemoryBudget | None = None
     turn: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
 
@@ -54,10 +56,12 @@ class Engine(Closing):
         process: Callable[[Context, BatchInput], Result],
         ahead: int | None = None,
         read_further: bool = True,
+        frugal: bool = False,
     ) -> Generator[Result, None, None]:
         """Read and process batches side by side, and give the results in order.
 
         At most `ahead` results are ready or under way. With `read_further`, a few more are being read.
+        With `frugal` they are fewer, until slow files keep the caller waiting.
         """
 
         def run(reading: tuple[Context, Future[BatchInput]]) -> Result:
@@ -66,15 +70,37 @@ class Engine(Closing):
                 return process(reading[0], source)
 
         reads = ((context, self._readers.submit(self._in_turn, self.read, each)) for context, each in batches)
-        ahead = ahead or self.lanes + self.waiting_batches
+        most = ahead or self.lanes + self.waiting_batches
         further = self.reads_ahead * read_further
-        self._window = ahead + further
-        return ordered_map(self._lanes, run, prefetched(reads, further), ahead)
+        self._window = most + further
+        futures = self._submitted(run, prefetched(reads, further))
+        return in_order(futures, self._fewest(most, frugal), lambda: most * self.has_slow_files)
 
     def map(
-        self, work: Callable[[Context], Result], items: Iterable[Context], ahead: int
+        self, work: Callable[[Context], Result], items: Iterable[Context], ahead: int, frugal: bool = False
     ) -> Generator[Result, None, None]:
-        return ordered_map(self._lanes, functools.partial(self._in_turn, work), items, ahead)
+        futures = self._submitted(functools.partial(self._in_turn, work), items)
+        return in_order(futures, self._fewest(ahead, frugal), lambda: ahead)
+
+    def _fewest(self, ahead: int, frugal: bool) -> int:
+        return min(ahead, self.fewest_ahead or ahead) if frugal else ahead
+
+    def _submitted(
+        self, work: Callable[[Context], Result], items: Iterable[Context]
+    ) -> Iterator[Future[Result]]:
+        def submit(item: Context) -> Future[Result]:
+            self._reclaim()
+            return self._lanes.submit(work, item)
+
+        return map(submit, items)
+
+    def _reclaim(self) -> None:
+        """Take back the memory of the batches that the caller has dropped. It runs on the caller's thread."""
+
+    @property
+    def has_slow_files(self) -> bool:
+        """Whether a batch can take much longer than the time between two."""
+        return True
 
     @property
     def workers(self) -> int:

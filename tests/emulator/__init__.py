@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from gdsio.codec.nvimgcodec import c_api, library
-from gdsio.cuda import driver, stream
+from gdsio.cuda import driver, fence, stream
 from tests.emulator import cupy, libraries, streams
 
 DRIVER = driver.Driver((13, 0), (driver.Card("Emulated GPU", cupy.TOTAL_MEMORY, (9, 0)),))
@@ -50,4 +50,5 @@ def install(monkeypatch):
     monkeypatch.setattr(library, "load", _load_nvimgcodec)
     monkeypatch.setattr(c_api, "BatchDecoder", _DecoderOnHost)
     monkeypatch.setattr(driver, "query", lambda: DRIVER)
+    monkeypatch.setattr(fence, "_record_context", lambda: streams.record_context)
     monkeypatch.setattr(stream, "_free", _free_while_installed)

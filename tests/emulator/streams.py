@@ -87,6 +87,8 @@ Stream.null = Stream()
 class Event:
     def __init__(self, block=False, disable_timing=False):
         self.stream, self.reached = Stream.null, threading.Event()
+        self.ptr = next(_handles)
+        _by_handle[self.ptr] = self
         self.reached.set()
 
     def record(self, stream=None):
@@ -116,6 +118,15 @@ def busy():
 def synchronize_device():
     for stream in busy():
         stream.synchronize()
+
+
+def record_context(_context, handle):
+    """cuCtxRecordEvent."""
+    behind_all = Stream()
+    for stream in busy():
+        behind_all.wait_event(stream.record())
+    _by_handle[handle.value].record(behind_all)
+    return 0
 
 
 def keep_for_queued_work(memory):

@@ -30,8 +30,9 @@ def unit_batches(
             output = samples.members["size"][samples.images] * (_PNG_GROWTH if is_png else 1)
         return np.asarray(np.maximum(read_sizes(samples), _OUTPUT_WEIGHT * output), np.int64)
 
-    most = 1 if engine.recipe.frames else engine.batch_images  # one video can give many frames
-    catalog, limits = plan.catalog, BatchLimits(engine.batch_bytes, most, weigh=weigh)
+    scale = engine.convert_scale
+    most = 1 if engine.recipe.frames else scale * engine.batch_images  # one video can give many frames
+    catalog, limits = plan.catalog, BatchLimits(scale * engine.batch_bytes, most, weigh=weigh)
     # A shuffled job comes back to every page of its plan, so it keeps them in memory.
     to_release = [*catalog.samples.columns, catalog.inline] if plan.shuffle is None else []
     evictor = PageEvictor(len(catalog.samples), to_release)

@@ -64,7 +64,9 @@ class UnitRunner:
         return self._engine.meter.take()
 
     def _converted(self, batches: Iterator[tuple[Selection, ReadRequest]]) -> Iterator[UnitBatch]:
-        for batch in itertools.chain.from_iterable(self._engine.flow(batches, self._convert_batch)):
+        engine = self._engine
+        ahead = engine.lanes + -(-engine.waiting_batches // engine.convert_scale)
+        for batch in itertools.chain.from_iterable(engine.flow(batches, self._convert_batch, ahead)):
             if batch.rejects and self._settings.running.on_error == "stop":
                 raise BadInputError(str(batch.rejects[0]))
             self._stale.check(batch.entries)

@@ -2,27 +2,23 @@
 
 import contextlib
 import math
-from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from gdsio._util.columns import Ints, Mask, Spans
+from gdsio._util.columns import Ints, Spans
 from gdsio._util.processes import ProcessPool
 from gdsio.codec.registry import DECODERS
 from gdsio.cuda.images import GpuImages
 from gdsio.cuda.spans import to_host
 from gdsio.cuda.stream import Stream
-from gdsio.errors import GpuMemoryError
 from gdsio.pipeline.batches import RawBatch, Reasons
 from gdsio.pipeline.engine import Engine
 from gdsio.pipeline.gpu.fallback import Chunk, CpuFallback, Job
 from gdsio.pipeline.gpu.lanes import Lanes
 from gdsio.pipeline.gpu.outputs import Output
+from gdsio.pipeline.gpu.route_run import RouteRun, Work
 from gdsio.pipeline.gpu.routing import Route, Router
-from gdsio.pipeline.stats import Stats
-from gdsio.transform.geometry import areas
 from gdsio.transform.gpu import upright_views
 
 _MOST_SIDECAR_BYTES = 16 << 20
@@ -48,6 +44,7 @@ class DecoderChain:
         decoders = [kind(self._gpu.index, choice.cores, pixels) for kind in DECODERS[choice.codec]]
         self._fallback = CpuFallback(engine, self._gpu, processes)
         self._router = Router(decoders, engine.recipe, self._fallback.workers)
+        self.has_slow_files = False  # so far
 
     def route(self, raw: RawBatch, window: int) -> RoutedBatch:
         with self._meter.stage("decode"), self._gpu.stream() as stream:
@@ -60,6 +57,7 @@ class DecoderChain:
             sidecars = to_host(stream, raw.sidecars, wait=False)  # they arrive with the headers
             routes, rest = self._router.route(stream, files, readable, window)
             jobs = self._on_cpu(stream, raw, rest)
+        self.has_slow_files |= bool(jobs) or not all(route.decoder.is_async for route in routes)
         return RoutedBatch(
             **vars(raw), files=files, routes=routes, cpu_jobs=jobs, sidecar_bytes=sidecars.tolist()
         )
@@ -73,10 +71,9 @@ class DecoderChain:
     def decode(self, batch: RoutedBatch, output: Output) -> Reasons:
         """Write every good image to `output`. A lane is held for GPU work only, never to wait for the CPU."""
         jobs, reasons = batch.cpu_jobs, dict(batch.reasons)
-        if batch.routes:
-            with self._lanes.acquire() as stream:
-                for route in batch.routes:
-                    invalid, unwritten = self._decode(stream, batch, route, output)
+        for invalid, unwritten in self._on_gpu(batch, output):
+            if len(invalid) or len(unwritten):
+                with self._gpu.stream() as stream:
                     jobs += self._on_cpu(stream, batch, invalid)
                     jobs += self._on_cpu(stream, batch, unwritten, transform=True)
         batch.members = batch.files = Spans.of([])
@@ -90,23 +87,25 @@ class DecoderChain:
                 self._fallback.count(chunk, unwritten)
         return reasons
 
-    def _decode(self, stream: Stream, batch: RoutedBatch, route: Route, output: Output) -> tuple[Ints, Ints]:
-        """Returns the rows that the decoder found invalid, and the others that were not written."""
-        decoder, invalid = route.decoder, np.zeros(len(route.rows), bool)
+    def _on_gpu(self, batch: RoutedBatch, output: Output) -> list[tuple[Ints, Ints]]:
+        """For each route, the rows that its decoder found invalid, and the others that were not written."""
+        runs = [
+            RouteRun(self._meter, self._lanes, batch.files, batch.images, route, output)
+            for route in batch.routes
+        ]
+        with contextlib.ExitStack() as waits:
+            for run in runs:
+                if run.is_async:
+                    waits.callback(run.start())
+            if rest := [run for run in runs if not run.is_async]:
+                with self._lane(output, max(run.work.nbytes for run in rest)) as stream:
+                    for run in rest:
+                        run.decode(stream)
+        return [run.finish() for run in runs]
 
-        def decode(places: Ints) -> None:
-            rows, headers = route.rows[places], route.headers.take(places)
-            with self._meter.stage("decode"):
-                images, valid = decoder.decode(stream, batch.files[rows], batch.images[rows], headers)
-            if valid.any():
-                output.write(
-                    stream, rows[valid], upright_views(images[valid], route.orientations[places][valid])
-                )
-            invalid[places] = ~valid
-
-        done = self._what_fits(route.rows, route.sizes, decoder.working_bytes(route.headers), output, decode)
-        self._meter.add(Stats(decoded_by=Counter({decoder.name: int((done & ~invalid).sum())})))
-        return route.rows[invalid], route.rows[~done]
+    def _lane(self, output: Output, needed: int) -> contextlib.AbstractContextManager[Stream]:
+        """A program shares the GPU with its model, and a job's memory must not depend on its length."""
+        return self._lanes.acquire(needed if output.is_async else None)
 
     def _write_chunk(self, chunk: Chunk, output: Output) -> Ints:
         """Returns the rows that were not written."""
@@ -118,33 +117,12 @@ class DecoderChain:
             images = GpuImages.within(pixels, *chunk.sizes[places].T)
             output.write(stream, chunk.rows[places], upright_views(images, np.ones(len(places), int)))
 
-        with self._lanes.acquire() as stream:
+        work = Work.plan(chunk.rows, chunk.sizes, chunk.pixels.sizes, output)
+        with self._lane(output, work.nbytes) as stream:
             if chunk.transformed:
                 output.write_transformed(stream, chunk.transformed)
-            return chunk.rows[~self._what_fits(chunk.rows, chunk.sizes, chunk.pixels.sizes, output, upload)]
-
-    def _what_fits(
-        self, rows: Ints, sizes: Ints, working_bytes: Ints, output: Output, work: Callable[[Ints], None]
-    ) -> Mask:
-        """Do `work` on groups of places in `rows`, and say which were done.
-
-        The rest are past the limits, or too large for this GPU until the CPU has resized them.
-        """
-        done = np.zeros(len(rows), bool)
-        if not len(rows) or not len(places := np.flatnonzero(output.plan(rows, sizes))):
-            return done
-
-        def attempt(group: slice) -> None:
-            try:
-                work(places[group])
-                done[places[group]] = True
-            except GpuMemoryError:
-                if group.stop - group.start > 1:
-                    raise
-
-        weights = 3 * areas(sizes)[places] + output.working_bytes(rows[places])
-        self._lanes.in_groups(np.maximum(weights, working_bytes[places]), attempt)
-        return done
+            work.do(self._lanes, upload)
+        return chunk.rows[~work.done]
 
     def close(self) -> None:
         self._fallback.close()

@@ -30,6 +30,7 @@ from gdsio.transform import gpu as transform
 from gdsio.transform.geometry import Recipe
 
 _WORKSPACES_PER_BATCH_READ = 12
+_CONVERT_SCALE = 2  # Python limits the resident codec, and most of its time is the same for any batch
 _BATCHES_READ = 7  # whose files are in GPU memory at once
 
 
@@ -53,12 +54,23 @@ class GpuEngine(Engine):
         self.budget = MemoryBudget(choice.gpu_memory) if choice.gpu_memory else None
         if self.budget:
             self.reads_ahead = 0  # such a batch could hold the permits that an earlier one waits for
+        else:
+            self.fewest_ahead = 2  # one is queued on the GPU while the other is prepared
+        if choice.codec == choice.encoder == "resident" and not recipe.frames:
+            self.convert_scale = _CONVERT_SCALE
         self.gpu = Gpu(choice.devices[0], self.budget.buffers if self.budget else None)
         self._permits, self._admitting = threading.Semaphore(_BATCHES_READ), threading.Lock()
         self._gpu_lanes = Lanes(self.gpu, self.budget)
         self.batch_bytes = self._gpu_lanes.workspace // _WORKSPACES_PER_BATCH_READ
         self._decoders = DecoderChain(self, self._gpu_lanes, self._processes)
         self._encoder = ENCODERS[choice.encoder](choice.cores, self.batch_bytes)
+
+    def _reclaim(self) -> None:
+        self.gpu.reclaim()
+
+    @property
+    def has_slow_files(self) -> bool:
+        return self._decoders.has_slow_files or bool(self.recipe.aligned or self.recipe.frames)
 
     def read(self, source: BatchInput) -> RoutedBatch:
         if isinstance(source, RoutedBatch):

@@ -37,6 +37,8 @@ class Output(abc.ABC):
     Rows come some at a time, in any order and on any lane: `plan` first, and then `write`.
     """
 
+    is_async = False  # whether `queue` needs no wait, and a row that is written again replaces the first
+
     def __init__(
         self, engine: Engine, lanes: Lanes, seeds: Seeds, form: ArrayFormat, buckets: Ints | None = None
     ) -> None:
@@ -62,6 +64,9 @@ class Output(abc.ABC):
 
     def write(self, stream: Stream, rows: Ints, views: Records) -> None:
         """If it runs out of memory, it is called again with fewer rows."""
+        self.queue(stream, rows, views)
+
+    def queue(self, stream: Stream, rows: Ints, views: Records) -> None:
         for group in self._groups:
             self._write(stream, group, rows, views.repeat(len(group.numbers)))
 
@@ -165,6 +170,8 @@ class Files(Output):
 class Arrays(Output):
     """The transform writes straight into what the caller gets."""
 
+    is_async = True
+
     def __init__(
         self, engine: Engine, lanes: Lanes, batch: RawBatch, form: ArrayFormat, counts: Sequence[int]
     ) -> None:
@@ -179,7 +186,7 @@ class Arrays(Output):
 
     def write(self, stream: Stream, rows: Ints, views: Records) -> None:
         with self._engine.meter.stage("transform"):
-            super().write(stream, rows, views)
+            self.queue(stream, rows, views)
             stream.synchronize()
 
     def _write(

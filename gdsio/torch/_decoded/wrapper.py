@@ -129,7 +129,7 @@ class Decoded(Closing):
             groups = grouped(itertools.chain([first], batches), size, engine.batch_bytes)
             del first
             decode = GroupDecoder(engine, settings.form, epoch, rank_info.rank, self._pad)
-            results = while_usable(engine, engine.map(decode, groups, ahead))
+            results = while_usable(engine, engine.map(decode, groups, ahead, frugal=self._prefetch is None))
             # Popped, so that a batch's memory is freed as soon as the caller drops it.
             finished = (self._finish(epoch, group.pop(0)) for group in results for _ in range(len(group)))
             # Ranks must take equal numbers of steps, so there a batch with no good image cannot be left out.

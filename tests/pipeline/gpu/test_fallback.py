@@ -93,6 +93,7 @@ def test_pixels_come_by_pipe_where_shared_memory_is_refused(source, monkeypatch)
 def test_it_starts_before_the_gpu_and_no_lane_waits_for_it(tmp_path, cuda, monkeypatch):
     """The first batches wait for the CPU until a later one has been read and has had the only lane."""
     monkeypatch.setattr(engine.GpuEngine, "batch_images", 2)
+    monkeypatch.setattr(engine, "_CONVERT_SCALE", 1)
     monkeypatch.setattr(lanes, "LANES", 1)
     monkeypatch.setattr(engine, "_BATCHES_READ", 1)
     started, decoded_after, third_decoded = (

@@ -1,6 +1,7 @@
 """Decodes or verifies a batch of JPEGs, with a fixed number of launches and one wait."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gdsio._util.columns import Ints, Mask, Records, Spans
 from gdsio.codec.base import GpuDecoder
@@ -26,7 +27,7 @@ _TABLE_THREADS = 128
 
 
 class BaselineDecoder(GpuDecoder):
-    name = "resident"
+    name, is_async = "resident", True
 
     @classmethod
     def would_accept(cls, head: bytes, file_size: int) -> bool:
@@ -42,6 +43,10 @@ class BaselineDecoder(GpuDecoder):
         self, stream: Stream, files: Spans, as_read: Spans, headers: Records
     ) -> tuple[GpuImages, Mask]:
         return decode(stream, files, headers)
+
+    def start(self, stream: Stream, files: Spans, headers: Records) -> tuple[GpuImages, NDArray[np.int32]]:
+        batch = _decoding(stream, files, headers)
+        return batch.images(), batch.valid_flags()
 
 
 def read_headers(stream: Stream, files: Spans) -> Records:
@@ -66,11 +71,16 @@ def verify(stream: Stream, files: Spans, headers: Records) -> Mask:
 
 def decode(stream: Stream, files: Spans, headers: Records) -> tuple[GpuImages, Mask]:
     """The files as RGB, not yet oriented, and which of them are valid. The others' pixels mean nothing."""
+    batch = _decoding(stream, files, headers)
+    return batch.images(), batch.valid_files()
+
+
+def _decoding(stream: Stream, files: Spans, headers: Records) -> Batch:
     batch = _BaselineBatch(stream, files, headers, _image_buffers(headers) | _scan_buffers(headers))
     batch.locate_blocks()
     batch.decode_blocks()
     batch.make_pixels()
-    return batch.images(), batch.valid_files()
+    return batch
 
 
 def _scan_buffers(headers: Records) -> dict[str, Ints]:

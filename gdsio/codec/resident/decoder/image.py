@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gdsio._util.columns import Ints, Mask, Records, Spans, bounds_of, round_up
 from gdsio.cuda.images import GpuImages, allocate
@@ -102,6 +103,10 @@ class Batch:
         widths, heights = column(headers, "width"), column(headers, "height")
         addresses = address(pixels.buffer) + pixels.offsets
         return GpuImages(addresses, widths, heights, _pitches(headers), pixels.buffer)
+
+    def valid_flags(self) -> NDArray[np.int32]:
+        """They arrive with the stream's work."""
+        return self._stream.start_download(self._valid).view(np.int32)
 
     def valid_files(self) -> Mask:
         return self._stream.download(self._valid).astype(np.bool_)
