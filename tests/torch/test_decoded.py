@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import gc
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +48,35 @@ def test_a_dataloaders_other_fields_stay_matched(torch, torch_backend, workers):
     assert [reject.source for reject in wrapped.rejects][:4] == [f"image {n} of epoch 0" for n in BAD_ONES]
     assert (len(wrapped), wrapped.sampler, wrapped.dataset) == (4, loader.sampler, samples)
     assert loader.collate_fn is torch.utils.data.default_collate
+
+
+def shared_blocks():
+    return Path("/proc/self/maps").read_text().count("gdsio-files")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"persistent_workers": True}, {"multiprocessing_context": "spawn", "num_workers": 1}],
+    ids=str,
+)
+def test_workers_fill_their_memory_again_only_when_its_batch_is_decoded(torch, quick, options):
+    samples = [(jpeg(n % 20) + bytes(100 * n), n % 20) for n in range(120)]  # they outgrow their blocks
+    loader = torch.utils.data.DataLoader(samples, 2, **{"num_workers": 2} | options)
+    gc.collect()
+    before, most = shared_blocks(), 0
+    wrapped = gdsio.torch.decoded(loader, 0, prefetch=6, **PLAIN, **quick)
+    if "multiprocessing_context" not in options:
+        next(iter(wrapped))
+    for step, (images, labels) in enumerate(wrapped):
+        assert labels.tolist() == [2 * step % 20, 2 * step % 20 + 1]
+        assert_numbered(images, labels.tolist(), quick)
+        most = max(most, shared_blocks() - before)
+    assert step == 59 and 0 < most < 30
+    assert "persistent_workers" in options or shared_blocks() == before
+    wrapped.close()
+    del wrapped
+    gc.collect()
+    assert shared_blocks() == before
 
 
 def test_every_shape_of_batch(torch, quick):

@@ -29,7 +29,7 @@ _contexts: list[int] = []  # kept for the life of the process: destroying one ta
 os.register_at_fork(after_in_child=_contexts.clear)
 
 
-def _call(*words: int) -> int:
+def syscall(*words: int) -> int:
     return int(_libc.syscall(*map(ctypes.c_long, words)))
 
 
@@ -46,9 +46,11 @@ def read_many(descriptors: Ints, addresses: Ints, sizes: Ints, offsets: Ints, fl
     pointers_at, events_at, done = pointers.ctypes.data, events.ctypes.data, 0
     for start in range(0, len(sizes), MOST_READS):
         count = min(MOST_READS, len(sizes) - start)
-        stop = done + max(0, _call(_SUBMIT, context, count, pointers_at + pointers.itemsize * start))
+        stop = done + max(0, syscall(_SUBMIT, context, count, pointers_at + pointers.itemsize * start))
         while left := stop - done:
-            if (count := _call(_GET_EVENTS, context, left, left, events_at + _EVENT.itemsize * done, 0)) >= 0:
+            if (
+                count := syscall(_GET_EVENTS, context, left, left, events_at + _EVENT.itemsize * done, 0)
+            ) >= 0:
                 done += count
             elif (cause := ctypes.get_errno()) != errno.EINTR:
                 raise MachineError(f"cannot wait for reads: {os.strerror(cause)}")
@@ -63,5 +65,5 @@ def _take_context() -> int:
         return _contexts.pop()
     except IndexError:
         context = ctypes.c_ulong()
-        _call(_SETUP, MOST_READS, ctypes.addressof(context))
+        syscall(_SETUP, MOST_READS, ctypes.addressof(context))
         return context.value

@@ -5,13 +5,14 @@ import fcntl
 import os
 import re
 import resource
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 import numpy as np
 
 from gdsio._util.columns import Bytes, Ints, Mask, split_by_weight
-from gdsio._util.threads import Threads, waiting
+from gdsio._util.threads import Threads, in_pool_thread, waiting
+from gdsio.storage.local import uring
 from gdsio.storage.local.aio import MOST_READS, read_many
 from gdsio.storage.local.posix_reads import OPEN_FLAGS, is_unchanged, read_into
 from gdsio.storage.ranges import Failures, File, Ranges
@@ -19,6 +20,7 @@ from gdsio.storage.ranges import Failures, File, Ranges
 # Cached files are read fastest by one thread, and cold or remote ones by many: the first few tell which.
 _TRIALS, _COLD_THREADS, _REMOTE_THREADS = 3, 4, 8
 _SHARES_OF_DESCRIPTORS = 16
+_MANY_FILES = 48  # fewer are opened sooner one by one
 # From Linux 5.9, a read that may not wait still makes the kernel fetch its pages.
 _NOWAIT_READS_AHEAD = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 9)
 
@@ -70,25 +72,52 @@ def _state(file: File, offset: int) -> _State:
 def _chunks(reads: Ranges, threads: int, most_reads: int | None = None) -> Iterator[slice]:
     """Runs of reads whose files can be open together, also under a low `ulimit -n`."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    most_files = max(1, limit // (_SHARES_OF_DESCRIPTORS * threads)) if limit > 0 else MOST_READS
+    most_files = max(1, limit // (_SHARES_OF_DESCRIPTORS * threads)) if limit > 0 else uring.MOST_FILES
     opens_file = np.diff(reads.file, prepend=-1) != 0
-    return split_by_weight(opens_file.astype(np.int64), min(most_files, MOST_READS), most_reads)
+    return split_by_weight(opens_file.astype(np.int64), min(most_files, uring.MOST_FILES), most_reads)
 
 
 def _read_together(reads: Ranges, addresses: Ints, is_cold: bool) -> Mask:
     used, file = np.unique(reads.file, return_inverse=True)
-    files, descriptors = [reads.files[index] for index in used.tolist()], []
-    try:
-        for wanted in files:
-            descriptors.append(os.open(wanted.path, OPEN_FLAGS))
-        columns = np.array(descriptors)[file], addresses, reads.sizes, reads.offsets
+    files = list(map(reads.files.__getitem__, used.tolist()))
+
+    def read(descriptors: Ints) -> Mask:
+        rows, whole = np.flatnonzero(descriptors[file] >= 0), np.zeros(len(reads), bool)
+        columns = descriptors[file[rows]], addresses[rows], reads.sizes[rows], reads.offsets[rows]
         with waiting():
             if is_cold:  # or the kernel would wait for each in turn. Unlike O_DIRECT, this fills the cache
                 read_many(*columns, os.RWF_NOWAIT)
-            whole = read_many(*columns)
-        return np.asarray(whole & np.array(list(map(is_unchanged, map(os.fstat, descriptors), files)))[file])
+            whole[rows] = read_many(*columns)
+        return whole
+
+    # Ctrl-C on the caller's thread could leave requests in its ring.
+    ring = uring.thread_ring() if len(files) >= _MANY_FILES and in_pool_thread() else None
+    whole, unchanged = _opened_together(ring, files, read) if ring else _opened_in_turn(files, read)
+    return np.asarray(whole & unchanged[file])
+
+
+def _opened_together(ring: uring.Ring, files: list[File], read: Callable[[Ints], Mask]) -> tuple[Mask, Mask]:
+    """What `read` says, and which files are unchanged after it."""
+    paths, sizes, mtimes, *_ = zip(*files, strict=True)
+    with waiting():
+        descriptors = ring.open(paths, OPEN_FLAGS)
+        try:
+            whole, found = read(descriptors), ring.sizes_and_mtimes(descriptors)
+        finally:
+            ring.close(descriptors[descriptors >= 0])
+    return whole, (found[0] == sizes) & (found[1] == mtimes)
+
+
+def _opened_in_turn(files: list[File], read: Callable[[Ints], Mask]) -> tuple[Mask, Mask]:
+    descriptors = []
+    try:
+        for wanted in files:
+            descriptors.append(os.open(wanted.path, OPEN_FLAGS))
+        return read(np.array(descriptors)), np.array(
+            list(map(is_unchanged, map(os.fstat, descriptors), files))
+        )
     except OSError:
-        return np.zeros(len(reads), bool)
+        return np.zeros(1, bool), np.zeros(len(files), bool)
     finally:
         for descriptor in descriptors:
             os.close(descriptor)

@@ -21,7 +21,7 @@ _SHORTEST_IMAGE = 16  # bytes
 
 @dataclass(frozen=True)
 class Packed:
-    """A field of encoded images that a worker has concatenated into one tensor; see packing.py."""
+    """A field of encoded images that a worker has concatenated into one array; see packing.py."""
 
     data: Any
     sizes: Ints

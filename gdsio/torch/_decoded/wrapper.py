@@ -25,6 +25,7 @@ from gdsio.options import check, optional, refuse_unknown, switch, whole_number
 from gdsio.torch._decoded import fields
 from gdsio.torch._decoded.decoding import DecodedBatch, GroupDecoder, encoded_batches, grouped
 from gdsio.torch._decoded.packing import with_packing
+from gdsio.torch._decoded.shared_blocks import SharedBlocks
 from gdsio.torch._ranks import current_rank
 from gdsio.torch._tensors import TensorFormat
 
@@ -91,7 +92,8 @@ class Decoded(Closing):
     ) -> None:
         self._names, self._tensors, self._pad, self._prefetch = names, tensors, pad, prefetch
         self._transposed = getattr(loader, "collate_fn", None) is default_collate
-        self._original, self._loader = loader, with_packing(loader, names)
+        self._blocks = SharedBlocks()
+        self._original, self._loader = loader, with_packing(loader, names, self._blocks)
         self._engines, self._rejects = Engines(tensors.settings), RejectList(on_error)
         self._epoch = 0
         self.last: _Last | None = None
@@ -116,8 +118,14 @@ class Decoded(Closing):
     def close(self) -> None:
         """Free threads, processes and memory. Batches already taken stay valid."""
         self._engines.close()
+        self._blocks.forget_ended_workers()
 
     def __iter__(self) -> Iterator[Any]:
+        self._blocks.listen()
+        yield from self._decoded_epoch()
+        self._blocks.forget_ended_workers()
+
+    def _decoded_epoch(self) -> Iterator[Any]:
         settings, rank_info, epoch = self._tensors.settings, current_rank(), self._epoch
         self._epoch += 1
         # The loader starts first, so that its workers fork before our threads exist.

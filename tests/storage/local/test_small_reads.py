@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from gdsio._util.columns import Spans, bounds_of
-from gdsio.storage.local import aio, small_reads
+from gdsio._util.threads import Threads
+from gdsio.storage.local import aio, small_reads, uring
 from gdsio.storage.ranges import File, Folder, Ranges
 
 
@@ -21,6 +22,27 @@ def skip_where_aio_is_forbidden():
     ):
         pytest.skip(f"the kernel forbids io_submit: {os.strerror(ctypes.get_errno())}")
     syscall(destroy, context)
+
+
+@pytest.fixture(params=["in turn", "together"])
+def opening(request, monkeypatch):
+    """How files are opened: one by one, as where io_uring is forbidden, or through it."""
+    if request.param == "in turn":
+        monkeypatch.setattr(uring, "thread_ring", lambda: None)
+    elif (ring := ctypes.CDLL(None).syscall(425, 1, ctypes.create_string_buffer(120))) < 0:
+        pytest.skip("the kernel forbids io_uring")
+    else:
+        os.close(ring)
+    return request.param
+
+
+def read_small(*arguments):
+    """On a thread of a pipeline's. It must leave no descriptor open."""
+    before = len(os.listdir("/proc/self/fd"))
+    with Threads(1, "test") as thread:
+        failures = thread.submit(small_reads.read_small, *arguments).result()
+    assert len(os.listdir("/proc/self/fd")) <= before
+    return failures
 
 
 @pytest.fixture
@@ -47,7 +69,9 @@ def write_files(folder, contents):
 
 
 @pytest.mark.parametrize("way", ["cached", "cold", "remote", "forbidden"])
-def test_every_way_of_reading_gives_the_same_bytes_and_verdicts(tmp_path, monkeypatch, read_plainly, way):
+def test_every_way_of_reading_gives_the_same_bytes_and_verdicts(
+    tmp_path, monkeypatch, read_plainly, opening, way
+):
     if way in ("cached", "cold"):
         skip_where_aio_is_forbidden()
     monkeypatch.setattr(small_reads, "_usual_state", lambda _: "cold" if way == "forbidden" else way)
@@ -64,7 +88,7 @@ def test_every_way_of_reading_gives_the_same_bytes_and_verdicts(tmp_path, monkey
     bounds = bounds_of(reads.sizes)
     buffer = np.zeros(bounds[-1], np.uint8)
 
-    failures = small_reads.read_small(reads, buffer, bounds[:-1])
+    failures = read_small(reads, buffer, bounds[:-1])
 
     assert {number: reason.code for number, reason in failures.items()} == {
         5: "missing",
@@ -75,18 +99,18 @@ def test_every_way_of_reading_gives_the_same_bytes_and_verdicts(tmp_path, monkey
         file, reads.offsets, Spans(buffer, bounds[:-1], reads.sizes).tolist(), strict=True
     ):
         assert number in failures or got == contents[number][offset : offset + len(got)]
-    if way in ("cached", "cold"):  # the missing file takes the others of its call with it
-        together = aio.MOST_READS if way == "cached" else aio.MOST_READS // 2  # cold ones are cut by reads
-        assert {5, 300, 399} <= read_plainly <= {*range(together), 300, 399}
+    if way in ("cached", "cold"):  # opened in turn, the missing file takes the others of its call with it
+        others = {"cached": uring.MOST_FILES, "cold": aio.MOST_READS // 2}[way] * (opening == "in turn")
+        assert {5, 300, 399} <= read_plainly <= {*range(others), 5, 300, 399}
     else:
         assert read_plainly == set(range(400))
 
 
 @pytest.mark.parametrize("state", ["cached", "cold"])
-def test_io_submit_alone_reads_sound_files(tmp_path, monkeypatch, read_plainly, state):
+def test_io_submit_alone_reads_sound_files(tmp_path, monkeypatch, read_plainly, opening, state):
     skip_where_aio_is_forbidden()
     monkeypatch.setattr(small_reads, "_usual_state", lambda _: state)
-    count = aio.MOST_READS + 10
+    count = 3 * uring.MOST_FILES + 10  # its queues wrap round
     contents = np.random.default_rng(0).integers(0, 256, (count, 100), np.uint8)
     files = write_files(tmp_path, map(bytes, contents))
     for file in files[::20] if state == "cold" else ():
@@ -96,7 +120,7 @@ def test_io_submit_alone_reads_sound_files(tmp_path, monkeypatch, read_plainly, 
     reads = Ranges(files, np.arange(count), np.full(count, 30), np.full(count, 70))
     buffer = np.zeros(count * 70, np.uint8)
 
-    assert small_reads.read_small(reads, buffer, np.arange(count) * 70) == {}
+    assert read_small(reads, buffer, np.arange(count) * 70) == {}
 
     assert not read_plainly
     np.testing.assert_array_equal(buffer.reshape(count, 70), contents[:, 30:])
