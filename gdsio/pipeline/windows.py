@@ -1,21 +1,24 @@
-"""Reading many samples into host memory in long reads, and serving batches from there in any order."""
+"""Reading many samples into memory in long reads, and serving batches from there in any order."""
 
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
 from gdsio._util.columns import Bytes, Ints
 from gdsio._util.threads import Closing, Threads, result_of
+from gdsio._util.urls import is_remote
 from gdsio.pipeline.batches import RawBatch
 from gdsio.pipeline.catalog_reader import CatalogReader
 from gdsio.pipeline.engine import Engine
 from gdsio.pipeline.gathering import ROW_BYTES, Window, gather
-from gdsio.pipeline.long_reads import LongReads
+from gdsio.pipeline.gpu.engine import GpuEngine
+from gdsio.pipeline.long_reads import NO_CHECKSUM, LongReads
+from gdsio.sources.tar import TAR
 from gdsio.transform.rng import Seeds
 
 Context = TypeVar("Context")
@@ -35,6 +38,7 @@ class _Started:
 class WindowReader(Closing):
     def __init__(self, reader: CatalogReader, engine: Engine) -> None:
         self._reader, self._engine = reader, engine
+        self._into_gpu = _can_read_directly(reader, engine)
         self._reads = LongReads(engine.turn)
         self._thread = Threads(1, "gdsio-window")
 
@@ -89,6 +93,11 @@ class WindowReader(Closing):
         numbers = np.unique(numbers)
         with self._engine.meter.stage("read"):
             request = self._reader.request(self._reader.catalog.samples.take(numbers))
+            if self._into_gpu:
+                spare.clear()  # the GPU's pool does the reusing
+                with self._engine.turn:
+                    batch = cast(GpuEngine, self._engine).fetch(request, to_gpu=True, for_caller=False)
+                return Window(numbers, batch, np.full(len(batch.members), NO_CHECKSUM))
             members, failures, checksums = self._reads.read(request.members, _reusing(spare))
         return Window(numbers, request.with_bytes(members, failures), checksums)
 
@@ -101,6 +110,13 @@ class WindowReader(Closing):
         self.stop()
         self._thread.close()
         self._reads.close()
+
+
+def _can_read_directly(reader: CatalogReader, engine: Engine) -> bool:
+    """Whether windows go to GPU memory, which only a route through cuFile is worth."""
+    is_local_tar = (each.kind == TAR and not is_remote(each.path) for each in reader.catalog.containers)
+    has_route = engine.choice.read_route != "compat"
+    return has_route and not engine.budget and not engine.recipe.frames and all(is_local_tar)
 
 
 def _reusing(spare: deque[Bytes]) -> Callable[[int], Bytes]:

@@ -16,6 +16,8 @@ from gdsio._util.columns import Spans
 from gdsio.loading import advice, blocks
 from gdsio.pipeline import windows
 from gdsio.sources.tar.reader import TarReader
+from gdsio.storage.gds_probe import probe
+from gdsio.storage.local import gpu_reads
 from tests.loading.sets import AUGMENTED, SMALL, assert_numbered, in_fork, labels_of, numbered, running
 from tests.outputs import on_host, write_files, write_tar
 from tests.sources.zip.build import patch, write_zip
@@ -264,6 +266,30 @@ def test_undecoded_bytes_stay_the_callers(tmp_path, resident, memory, tiny_windo
         for label, data in zip(b.labels, b.images, strict=True)
     }
     assert found == {number: files[f"{number}.jpg"] for number in range(30)}
+
+
+def test_windows_go_through_cufile_straight_to_the_gpu(tmp_path, cuda, monkeypatch):
+    if cuda:
+        pytest.skip("the emulator stands in for cuFile; test_real_gpu.py has the real one")
+    monkeypatch.setattr(probe, "probe_route", lambda *_, **__: probe.ProbeResult(True, ""))
+    monkeypatch.setattr(gpu_reads, "LARGE_BYTES", 50_000)
+    files = {name: data + bytes(20_000 * name.endswith("jpg")) for name, data in numbered(120, (8,)).items()}
+    for number in range(4):
+        write_tar(tmp_path / f"{number}.tar", dict(list(files.items())[60 * number : 60 * number + 60]))
+    options = {"shuffle": "blocks", "device": "cuda", "codec": "resident", "workers": 1}
+    with gdsio.Reader(tmp_path, 7, io="compat", **SMALL, **options) as reader:
+        expected = labels_of(reader)
+    with gdsio.Reader(tmp_path, 7, io="cufile", **SMALL, **options) as reader:
+        batches = list(reader)
+    assert labels_of(batches) == expected and len(expected) == 119
+    assert reader.stats["read_route"] == "cufile"
+    for batch in batches:
+        assert_numbered(batch.images, batch.labels, options)
+    with gdsio.Reader(tmp_path, 7, io="cufile", decode=False, memory="gpu", **options) as reader:
+        found = [
+            (key, image) for batch in reader for key, image in zip(batch.keys, batch.images, strict=True)
+        ]
+    assert len(found) == 120 and all(on_host(image).tobytes() == files[f"{key}.jpg"] for key, image in found)
 
 
 def test_a_failing_disk_is_an_error_and_nothing_is_left_running(tar, monkeypatch):

@@ -5,6 +5,11 @@ The memory tests read the whole GPU's use, so nothing else may run on it meanwhi
 
 import gc
 import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -13,7 +18,7 @@ import pytest
 import gdsio
 from tests.images import encoded, photo
 from tests.loading.sets import MEAN, STD, in_fork, jpeg, running
-from tests.outputs import pixels, read_shards, write_tar
+from tests.outputs import environment, pixels, read_shards, write_tar
 
 pytestmark = pytest.mark.gpu
 COUNT, BATCH = 512, 32
@@ -131,6 +136,75 @@ def test_a_slow_consumer_on_its_own_stream_equals_a_synchronised_one(shard, file
     assert sorted(labels.flatten().tolist()) == list(range(COUNT))
     assert torch.equal(labels, expected_labels)
     assert torch.equal(images, expected_images)
+
+
+@pytest.mark.parametrize("way", ["Loader", "decoded"])
+def test_cuda_graphs_are_captured_while_batches_are_prefetched(shard, files, torch, gpu_backend, way):
+    """Each capture lasts long enough for the runs that were just begun to finish inside it."""
+    options = TRAINING | gpu_backend | {"prefetch": 5}
+    if way == "Loader":
+        loader = gdsio.torch.Loader(shard, BATCH, **options)
+    else:
+        loader = gdsio.torch.decoded(
+            torch.utils.data.DataLoader([(f, 0) for f in files], BATCH), 0, **options
+        )
+    steps = 0
+    with loader, torch.cuda.stream(torch.cuda.Stream()):
+        for images, _ in loader:
+            doubled, graph = torch.mul(images, 0), torch.cuda.CUDAGraph()
+            graph.capture_begin(capture_error_mode="thread_local")
+            torch.mul(images, 2, out=doubled)
+            time.sleep(0.03)
+            graph.capture_end()
+            graph.replay()
+            steps += torch.equal(doubled, images + images)
+    assert steps == COUNT // BATCH
+
+
+def test_torch_compile_trains_with_cuda_graphs(shard, torch):
+    def losses(mode):
+        torch.manual_seed(0)
+        layers = torch.nn.Conv2d(3, 8, 32, 32), torch.nn.Flatten(), torch.nn.Linear(8 * 7 * 7, COUNT)
+        model, found = torch.nn.Sequential(*layers).cuda(), []
+        optimiser = torch.optim.SGD(model.parameters(), 0.01)
+        model = torch.compile(model, mode=mode) if mode else model
+        with gdsio.torch.Loader(
+            shard, BATCH, shuffle=True, prefetch=5, codec="fastest", **TRAINING
+        ) as loader:
+            for images, labels in loader:
+                optimiser.zero_grad()
+                (loss := torch.nn.functional.cross_entropy(model(images), labels)).backward()
+                optimiser.step()
+                found.append(loss.item())
+        return found
+
+    assert losses("reduce-overhead") == pytest.approx(losses(None), rel=1e-2)
+    assert torch._inductor.cudagraph_trees.get_manager(0, create_if_none_exists=False).roots
+
+
+def test_blocks_come_through_real_cufile(files):
+    """NEW_CUFILE may name a libcufile to preload, where the installed one takes no file in /dev/shm."""
+    script = """if True:
+        import gdsio, hashlib, sys
+        from gdsio.loading import blocks
+        blocks.WINDOW_BYTES, blocks.BLOCKS_PER_WINDOW = 16 << 20, 8
+        for io in "cufile", "compat":
+            options = dict(shuffle="blocks", io=io, codec="resident", resize=32, fit="crop")
+            with gdsio.Reader(sys.argv[1], 32, **options) as r:
+                digest = hashlib.sha256(b"".join(batch.images.get().tobytes() for batch in r))
+            print(r.stats["read_route"], r.stats["samples"], digest.hexdigest())
+    """
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        for tar in range(4):
+            members = {f"{tar}-{n}.jpg": data + bytes(100_000) for n, data in enumerate(files[:128])}
+            write_tar(Path(folder, f"{tar}.tar"), members)
+        env = environment(LD_PRELOAD=os.environ.get("NEW_CUFILE", ""))
+        done = subprocess.run([sys.executable, "-c", script, folder], env=env, capture_output=True, text=True)
+    if "io cufile cannot" in done.stderr and not env["LD_PRELOAD"]:
+        pytest.skip(done.stderr)
+    assert done.returncode == 0, done.stderr
+    direct, plain = map(str.split, done.stdout.splitlines())
+    assert direct == ["cufile", "512", plain[2]] and plain[0] == "compat"
 
 
 @pytest.mark.parametrize("memory", ["host", "gpu"])

@@ -81,7 +81,7 @@ class GpuEngine(Engine):
                 with waiting():
                     source = source.read(self.meter)
             elif isinstance(source, ReadRequest):
-                source = self._read(source, not needs_host_bytes(self.choice.codec), False)
+                source = self.fetch(source, to_gpu=not needs_host_bytes(self.choice.codec), for_caller=False)
             batch = self._decoders.route(source, self._window)
             batch.permit = permit.pop_all()
         return batch
@@ -98,10 +98,7 @@ class GpuEngine(Engine):
         permit.callback(self._permits.release, count)
         return permit
 
-    def fetch(self, request: ReadRequest, *, to_gpu: bool) -> RawBatch:
-        return self._read(request, to_gpu, True)
-
-    def _read(self, request: ReadRequest, to_gpu: bool, for_caller: bool) -> RawBatch:
+    def fetch(self, request: ReadRequest, *, to_gpu: bool, for_caller: bool = True) -> RawBatch:
         reader = GpuReader(self.gpu, self.choice.read_routes, to_gpu=to_gpu, for_caller=for_caller)
         with self.meter.stage("read"):
             members, failures, routes = reader.read(request.members)

@@ -1,15 +1,17 @@
 """Reading a batch for a GPU: large pieces through kvikio, small ones by plain calls into pinned memory."""
 
+import contextlib
 import os
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
 from gdsio._util.columns import Array, Ints, Spans, bounds_of, join_into, round_up
-from gdsio._util.threads import waiting
+from gdsio._util.threads import Result, Threads, ordered_map, waiting
 from gdsio.cuda.buffers import ALIGNMENT
 from gdsio.cuda.gpu import Gpu
-from gdsio.cuda.stream import Stream
+from gdsio.cuda.stream import Stream, on_device
 from gdsio.errors import MachineError, Reason
 from gdsio.storage.gds_probe.routes import ReadRoutes
 from gdsio.storage.local import checked_reads, gpu_checksums, posix_reads
@@ -20,6 +22,7 @@ from gdsio.storage.ranges import Failures, File, Ranges
 
 # Below this, opening a file through kvikio costs more than reading it.
 LARGE_BYTES = 1 << 20
+_FEW_FILES, _FILE_THREADS = 2, 8
 
 
 class GpuReader:
@@ -88,20 +91,22 @@ class GpuReader:
         return spans, failures, Counter(compat=spans.buffer.nbytes)
 
     def _read_large(self, reads: Ranges, buffer: Array, positions: Ints) -> tuple[Failures, Counter[str]]:
-        failures, routes = {}, Counter[str]()
-        for index in np.unique(reads.file).tolist():
-            own = reads.file == index
-            rows = zip(
-                positions[own].tolist(), reads.sizes[own].tolist(), reads.offsets[own].tolist(), strict=True
-            )
-            pieces = [(buffer[start : start + size], offset) for start, size, offset in rows]
-            with waiting():
+        pieces: dict[int, list[tuple[Array, int]]] = {}
+        columns = (column.tolist() for column in (reads.file, positions, reads.sizes, reads.offsets))
+        for index, start, size, offset in zip(*columns, strict=True):
+            pieces.setdefault(index, []).append((buffer[start : start + size], offset))
+
+        def read(index: int) -> tuple[Route, Reason | None]:
+            with on_device(self._gpu.index):
                 route = self._routes.of(reads.files[index].path)
-                reason = self._read_file(reads.files[index], route, pieces)
+                return route, self._read_file(reads.files[index], route, pieces[index])
+
+        failures, routes = {}, Counter[str]()
+        for index, (route, reason) in zip(pieces, _side_by_side(read, list(pieces)), strict=True):
             if reason:
                 failures[index] = reason
             else:
-                routes[route] += int(reads.sizes[own].sum())
+                routes[route] += sum(piece.nbytes for piece, _ in pieces[index])
         return failures, routes
 
     def _read_file(self, file: File, route: Route, pieces: list[tuple[Array, int]]) -> Reason | None:
@@ -118,6 +123,15 @@ class GpuReader:
                 return None if is_unchanged(os.fstat(opened.descriptor), file) else CHANGED
         except OSError as error:
             return posix_reads.reason_for(error, file)
+
+
+def _side_by_side(read: Callable[[int], Result], files: list[int]) -> list[Result]:
+    """One file's reads are often too few to keep a disk busy."""
+    with waiting() if files else contextlib.nullcontext():
+        if len(files) <= _FEW_FILES:
+            return list(map(read, files))
+        with Threads(_FILE_THREADS, "gdsio-large-read") as pool:
+            return list(ordered_map(pool, read, files, len(files)))
 
 
 def _aligned(reads: Ranges, which: Ints) -> Ranges:
