@@ -30,17 +30,28 @@ def load_aligned(
 ) -> tuple[list[tuple[ByName, ByName]], Reasons]:
     """The masks and the pairs of each batch of `counts` rows, shaped like its images, and the new rejects."""
     recipe, bounds = engine.recipe, bounds_of(np.array(counts)).tolist()
-    done = align(engine, AlignTask(recipe, form), files, geometry.records, geometry.seeds, rejected)
+    ready = engine.load_masks(files, geometry.records, geometry.seeds, counts, rejected)
+    skipped = {*rejected, *(row for batch in ready for row in range(bounds[batch], bounds[batch + 1]))}
+    done = align(engine, AlignTask(recipe, form), files, geometry.records, geometry.seeds, skipped)
     views = recipe.outputs(form)
     sizes = [view.recipe.stack_sizes(counts, buckets) if view.recipe.is_stacked else None for view in views]
     batches: list[tuple[ByName, ByName]] = [({}, {}) for _ in counts]
     for batch, (masks, pairs) in enumerate(batches):
-        rows = [done.outputs.pop(row, None) for row in range(bounds[batch], bounds[batch + 1])]
+        rows = (
+            []
+            if batch in ready
+            else [done.outputs.pop(row, None) for row in range(*bounds[batch : batch + 2])]
+        )
         for field, name in enumerate(recipe.aligned.fields):
-            by_view = [
-                _joined(engine, name, view, own and own[batch], [row and row[field][number] for row in rows])
-                for number, (view, own) in enumerate(zip(views, sizes, strict=True))
-            ]
+            if batch in ready:
+                by_view = ready[batch][field]
+            else:
+                by_view = [
+                    _joined(
+                        engine, name, view, own and own[batch], [row and row[field][number] for row in rows]
+                    )
+                    for number, (view, own) in enumerate(zip(views, sizes, strict=True))
+                ]
             (masks if recipe.aligned.is_mask(name) else pairs)[name] = by_view if recipe.views else by_view[0]
     return batches, done.reasons
 

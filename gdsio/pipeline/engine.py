@@ -7,12 +7,12 @@ so that no thread waits for them, then joins the threads, then frees memory.
 import abc
 import contextlib
 import functools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TypeVar
 
-from gdsio._util.columns import Array, Bytes, Spans, join_into
+from gdsio._util.columns import Array, Bytes, Records, Spans, join_into
 from gdsio._util.processes import ProcessPool
 from gdsio._util.threads import Closing, Threads, in_order, ordered_map, prefetched
 from gdsio.options import ArrayFormat, Encoding
@@ -22,6 +22,7 @@ from gdsio.pipeline.gpu.budget import MemoryBudget
 from gdsio.pipeline.stats import Meter
 from gdsio.storage.local.appending import Appender
 from gdsio.transform.geometry import Recipe
+from gdsio.transform.rng import Seeds
 
 Context = TypeVar("Context")
 Result = TypeVar("Result")
@@ -137,6 +138,17 @@ class Engine(Closing):
     @abc.abstractmethod
     def load(self, source: BatchInput, form: ArrayFormat, counts: Sequence[int]) -> Loaded:
         """Arrays that belong to the caller and are ready for any stream, in stacks of `counts` rows."""
+
+    def load_masks(
+        self,
+        files: Sequence[list[bytes | None]],
+        geometry: Records,
+        seeds: Seeds,
+        counts: Sequence[int],
+        rejected: Collection[int],
+    ) -> dict[int, list[list[Array]]]:
+        """The stacks by field and view, of each batch whose masks need no CPU worker."""
+        return {}
 
     @abc.abstractmethod
     def encode(self, images: Sequence[Array], encoding: Encoding) -> Converted:

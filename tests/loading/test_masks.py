@@ -98,6 +98,61 @@ def test_nearest_is_pillows(backend, dtype):
         assert (found == np.asarray(ImageOps.mirror(expected) if matrix[0, 0] < 0 else expected)).all()
 
 
+def test_the_gpu_takes_plain_pngs_and_gives_the_cpus_masks(resident, monkeypatch):
+    random = np.random.default_rng(0)
+    sizes = random.integers(1, 200, (24, 2)).tolist()
+    images = [encoded(photo(*size, 0), format="PNG") for size in sizes]
+    ways = [
+        lambda size: png(classes(*size, most=256)),
+        lambda size: png(classes(*size, most=200), PALETTE, bits=8),  # indices past the palette's end
+        lambda size: png(classes(*size), PALETTE, transparency=1),  # two bits
+        lambda size: png(classes(*size, most=2, dtype=bool)),
+    ]
+    fields = {
+        name: [ways[(row + n) % 4](size) for row, size in enumerate(sizes)] for n, name in enumerate("ab")
+    }
+    views = [
+        {"resize": (131, 57), "random_crop": True, "flip": 0.5, "augment": [A.RandomInvert(0.5)]},
+        {"resize": (70, 33), "fit": "pad", "flip": 0.5},
+        {"resize": (7, 9), "fit": "crop"},
+        {"center_crop": (90, 61)},
+    ]
+    options = {"masks": ["a", "b"], "views": views, "mask_fill": 77}
+    expected, _ = decode(images, fields, **options, **CPU)
+    monkeypatch.setattr("gdsio.pipeline.aligned.task.decode_mask", None)
+    found, _ = decode(images, fields, **options, **resident)
+    for name in fields:
+        for own, reference in zip(found.masks[name], expected.masks[name], strict=True):
+            np.testing.assert_array_equal(on_host(own), reference, strict=True)
+
+
+def test_the_cpu_judges_every_mask_that_the_gpu_doubts(tmp_path, resident):
+    whole = png(classes(32, 24), PALETTE)
+    odd = {
+        3: whole[:-30],
+        9: whole[:80] + bytes([whole[80] ^ 1]) + whole[81:],
+        13: png(classes(24, 32)),
+        18: png(classes(32, 24, most=999, dtype=np.uint16)),
+        21: png(np.dstack([classes(32, 24)] * 3)),
+        26: None,
+    }
+    files = {}
+    for row in range(40):
+        files[f"{row}.jpg"] = BAD if row in (5, 32, 33, 34, 35) else encoded(photo(32, 24, row))
+        if mask := odd.get(row, png(classes(32, 24, row), PALETTE)):
+            files[f"{row}.seg.png"] = mask
+
+    def read(backend):
+        with gdsio.Reader(
+            write_tar(tmp_path / "in.tar", files), 4, masks=["seg.png"], **CROP, **backend
+        ) as reader:
+            masks = [(batch.keys, on_host(batch.masks["seg.png"])) for batch in reader]
+        return [(keys, own.dtype, own.tobytes()) for keys, own in masks], reader.rejects
+
+    assert (expected := read(CPU)) == read(resident)
+    assert [int(reject.member.split(".")[0]) for reject in expected[1]] == [3, 5, 9, 13, 26, 32, 33, 34, 35]
+
+
 def test_colour_steps_and_erasing_leave_them_alone(backend):
     files, values = [encoded(photo(32, 24, 0), format="PNG")] * 3, classes(32, 24)
     steps = [A.ColorJitter(0.9, 0.9, 0.9), A.RandomInvert(1), A.GaussianBlur(5), A.RandomErasing(1)]

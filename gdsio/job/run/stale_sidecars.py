@@ -50,12 +50,11 @@ class StaleSidecars:
 
 def _mismatched_image(entries: Entries, images: set[bytes]) -> bytes | None:
     """The field of a sidecar image, such as a mask, that is not the size of its image."""
-    fields: list[bytes] = entries.fields.tolist() if images else []
-    for owner, field, data in zip(entries.owners, fields, entries.sidecars, strict=True) if images else ():
+    for row in np.flatnonzero(np.isin(entries.fields, list(images))).tolist() if images else ():
         with contextlib.suppress(cpu.BadImage):
-            found = cpu.describe(data) if field in images else None
-            if found and [found.width, found.height] != entries.sizes[owner].tolist():
-                return field
+            found = cpu.describe(entries.sidecars[row])
+            if [found.width, found.height] != entries.sizes[entries.owners[row]].tolist():
+                return bytes(entries.fields[row])
     return None
 
 

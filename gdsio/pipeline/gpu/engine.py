@@ -3,12 +3,12 @@
 import contextlib
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from gdsio._util.columns import Array, Bytes, Spans, bounds_of, split_by_weight
+from gdsio._util.columns import Array, Bytes, Records, Spans, bounds_of, split_by_weight
 from gdsio._util.threads import TurnLock, acquire, waiting
 from gdsio.codec import nvimgcodec
 from gdsio.codec.registry import ENCODERS, needs_host_bytes
@@ -22,12 +22,14 @@ from gdsio.pipeline.engine import BatchInput, Engine
 from gdsio.pipeline.gpu.budget import LANES, MemoryBudget
 from gdsio.pipeline.gpu.decoding import DecoderChain, RoutedBatch
 from gdsio.pipeline.gpu.lanes import Lanes
+from gdsio.pipeline.gpu.masks import load_masks
 from gdsio.pipeline.gpu.outputs import Arrays, Files
 from gdsio.pipeline.stats import Stats
 from gdsio.storage.local.appending import Appender, GpuAppender
 from gdsio.storage.local.gpu_reads import GpuReader
 from gdsio.transform import gpu as transform
 from gdsio.transform.geometry import Recipe
+from gdsio.transform.rng import Seeds
 
 _WORKSPACES_PER_BATCH_READ = 12
 _CONVERT_SCALE = 2  # Python limits the resident codec, and most of its time is the same for any batch
@@ -122,6 +124,19 @@ class GpuEngine(Engine):
             output = Arrays(self, self._gpu_lanes, batch, form, counts)
             reasons = self._decoders.decode(batch, output)
         return Loaded(output.images, output.geometry, batch.sidecar_bytes, reasons)
+
+    def load_masks(
+        self,
+        files: Sequence[list[bytes | None]],
+        geometry: Records,
+        seeds: Seeds,
+        counts: Sequence[int],
+        rejected: Collection[int],
+    ) -> dict[int, list[list[Array]]]:
+        if self.budget:  # which has no share for their files
+            return {}
+        with self.meter.stage("transform"):
+            return load_masks(self._gpu_lanes, self.recipe, files, geometry, seeds, counts, rejected)
 
     def encode(self, images: Sequence[Array], encoding: Encoding) -> Converted:
         pieces = [piece for stack in images for piece in self._slices(stack)]

@@ -1,3 +1,3 @@
 """A batched decoder of PNG on the GPU, whose pixels equal the CPU's."""
 
-from gdsio.codec.resident.png.batch import PngDecoder
+from gdsio.codec.resident.png.batch import PngDecoder, SampleDecoder

@@ -15,6 +15,7 @@ from gdsio.options import Pixels
 _HEADER_KERNELS, _KERNELS = Kernels(__file__, "headers.cu"), Kernels(__file__, "batch.cu")
 _HEADER, _IMAGE, _IDAT = _HEADER_KERNELS.struct("Header"), _KERNELS.struct("Image"), _KERNELS.struct("Idat")
 _GROUP, _INFLATED_TAIL, _NO_COLOUR = _KERNELS.constants("GROUP", "INFLATED_TAIL", "NO_COLOUR")
+(_AS_STORED,) = _KERNELS.constants("AS_STORED")
 _JOIN_THREADS, _JOIN_BYTES_PER_THREAD = _KERNELS.constants("JOIN_THREADS", "JOIN_BYTES_PER_THREAD")
 _INFLATE_THREADS, _MATCH_THREADS, _UNFILTER_THREADS = _KERNELS.constants(
     "INFLATE_THREADS", "MATCH_THREADS", "UNFILTER_THREADS"
@@ -77,6 +78,13 @@ class PngDecoder(GpuDecoder):
         widths, heights = column(headers, "width"), column(headers, "height")
         decoded = GpuImages(table["pixels"].copy(), widths, heights, pitches, buffers["pixels"].buffer)
         return decoded, stream.download(valid).astype(np.bool_)
+
+
+class SampleDecoder(PngDecoder):
+    """For masks: the values that files of one channel store, with no palette, scaling or transparency."""
+
+    def __init__(self) -> None:
+        self._background = _AS_STORED
 
 
 def _pitches(headers: Records) -> Ints:

@@ -5,6 +5,7 @@
 
 constexpr int GROUP = 4;  // the pixels that fill whole words, whatever their size
 constexpr u32 NO_COLOUR = 0x1000000, GREY_TO_RGB = 0x010101;
+constexpr u32 AS_STORED = 0x2000000;  // for a background: a file of one channel gives its samples, as grey
 
 // With a background of NO_COLOUR, alpha is dropped.
 INLINE u32 blend(u32 colour, u32 alpha, u32 background) {
@@ -31,6 +32,7 @@ INLINE u32 colour_key(const Image& image) {
 // The colour of a sample in a file of one channel, or NO_COLOUR if its palette lacks it.
 INLINE u32 colour_of(const Image& image, int sample, u32 background) {
     const Header& header = image.header;
+    if (background == AS_STORED) return sample * GREY_TO_RGB;
     if (header.colour_type != INDEXED) {
         const u32 grey = sample * (255 / ((1 << header.depth) - 1)) & 255;
         return blend(grey * GREY_TO_RGB, sample == colour_key(image) ? 0 : 255, background);
