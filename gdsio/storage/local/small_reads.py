@@ -5,7 +5,7 @@ import fcntl
 import os
 import re
 import resource
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
@@ -31,7 +31,12 @@ def read_small(reads: Ranges, buffer: Bytes, positions: Ints) -> Failures:
     """As `posix_reads.read_into`, which also retries, and explains, every read that fails here."""
     done, addresses = np.zeros(len(reads), bool), buffer.ctypes.data + positions
     state = _usual_state(reads) if len(reads) > _TRIALS else "cached"
-    if state == "cached":
+    if state == "cached" and (ring := _ring_for(reads)):
+        for start in range(0, len(reads), uring.MOST_FILES):
+            own = reads.part(rows := slice(start, start + uring.MOST_FILES))
+            files = list(map(reads.files.__getitem__, own.file.tolist()))
+            done[rows] = ring.read(files, addresses[rows], own.sizes, own.offsets)
+    elif state == "cached":
         for rows in _chunks(reads, 1):
             done[rows] = _read_together(reads.part(rows), addresses[rows], False)
     elif state == "cold":
@@ -45,6 +50,12 @@ def read_small(reads: Ranges, buffer: Bytes, positions: Ints) -> Failures:
     with waiting(), Threads(len(shares), "gdsio-cold-read") as pool:
         found = [pool.submit(read_into, reads.part(rows), buffer, positions[rows]) for rows in shares]
         return {file: reason for future in found for file, reason in future.result().items()}
+
+
+def _ring_for(reads: Ranges) -> uring.Ring | None:
+    """For loose files, and on gdsio's own threads: Ctrl-C on the caller's would leave reads running."""
+    is_loose = len(reads) >= _MANY_FILES and np.diff(reads.file).all()
+    return uring.thread_ring() if is_loose and in_pool_thread() else None
 
 
 def _usual_state(reads: Ranges) -> _State:
@@ -72,52 +83,25 @@ def _state(file: File, offset: int) -> _State:
 def _chunks(reads: Ranges, threads: int, most_reads: int | None = None) -> Iterator[slice]:
     """Runs of reads whose files can be open together, also under a low `ulimit -n`."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    most_files = max(1, limit // (_SHARES_OF_DESCRIPTORS * threads)) if limit > 0 else uring.MOST_FILES
+    most_files = max(1, limit // (_SHARES_OF_DESCRIPTORS * threads)) if limit > 0 else MOST_READS
     opens_file = np.diff(reads.file, prepend=-1) != 0
-    return split_by_weight(opens_file.astype(np.int64), min(most_files, uring.MOST_FILES), most_reads)
+    return split_by_weight(opens_file.astype(np.int64), min(most_files, MOST_READS), most_reads)
 
 
 def _read_together(reads: Ranges, addresses: Ints, is_cold: bool) -> Mask:
     used, file = np.unique(reads.file, return_inverse=True)
-    files = list(map(reads.files.__getitem__, used.tolist()))
-
-    def read(descriptors: Ints) -> Mask:
-        rows, whole = np.flatnonzero(descriptors[file] >= 0), np.zeros(len(reads), bool)
-        columns = descriptors[file[rows]], addresses[rows], reads.sizes[rows], reads.offsets[rows]
-        with waiting():
-            if is_cold:  # or the kernel would wait for each in turn. Unlike O_DIRECT, this fills the cache
-                read_many(*columns, os.RWF_NOWAIT)
-            whole[rows] = read_many(*columns)
-        return whole
-
-    # Ctrl-C on the caller's thread could leave requests in its ring.
-    ring = uring.thread_ring() if len(files) >= _MANY_FILES and in_pool_thread() else None
-    whole, unchanged = _opened_together(ring, files, read) if ring else _opened_in_turn(files, read)
-    return np.asarray(whole & unchanged[file])
-
-
-def _opened_together(ring: uring.Ring, files: list[File], read: Callable[[Ints], Mask]) -> tuple[Mask, Mask]:
-    """What `read` says, and which files are unchanged after it."""
-    paths, sizes, mtimes, *_ = zip(*files, strict=True)
-    with waiting():
-        descriptors = ring.open(paths, OPEN_FLAGS)
-        try:
-            whole, found = read(descriptors), ring.sizes_and_mtimes(descriptors)
-        finally:
-            ring.close(descriptors[descriptors >= 0])
-    return whole, (found[0] == sizes) & (found[1] == mtimes)
-
-
-def _opened_in_turn(files: list[File], read: Callable[[Ints], Mask]) -> tuple[Mask, Mask]:
-    descriptors = []
+    files, descriptors = [reads.files[index] for index in used.tolist()], []
     try:
         for wanted in files:
             descriptors.append(os.open(wanted.path, OPEN_FLAGS))
-        return read(np.array(descriptors)), np.array(
-            list(map(is_unchanged, map(os.fstat, descriptors), files))
-        )
+        columns = np.array(descriptors)[file], addresses, reads.sizes, reads.offsets
+        with waiting():
+            if is_cold:  # or the kernel would wait for each in turn. Unlike O_DIRECT, this fills the cache
+                read_many(*columns, os.RWF_NOWAIT)
+            whole = read_many(*columns)
+        return np.asarray(whole & np.array(list(map(is_unchanged, map(os.fstat, descriptors), files)))[file])
     except OSError:
-        return np.zeros(1, bool), np.zeros(len(files), bool)
+        return np.zeros(len(reads), bool)
     finally:
         for descriptor in descriptors:
             os.close(descriptor)

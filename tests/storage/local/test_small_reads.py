@@ -24,27 +24,6 @@ def skip_where_aio_is_forbidden():
     syscall(destroy, context)
 
 
-@pytest.fixture(params=["in turn", "together"])
-def opening(request, monkeypatch):
-    """How files are opened: one by one, as where io_uring is forbidden, or through it."""
-    if request.param == "in turn":
-        monkeypatch.setattr(uring, "thread_ring", lambda: None)
-    elif (ring := ctypes.CDLL(None).syscall(425, 1, ctypes.create_string_buffer(120))) < 0:
-        pytest.skip("the kernel forbids io_uring")
-    else:
-        os.close(ring)
-    return request.param
-
-
-def read_small(*arguments):
-    """On a thread of a pipeline's. It must leave no descriptor open."""
-    before = len(os.listdir("/proc/self/fd"))
-    with Threads(1, "test") as thread:
-        failures = thread.submit(small_reads.read_small, *arguments).result()
-    assert len(os.listdir("/proc/self/fd")) <= before
-    return failures
-
-
 @pytest.fixture
 def read_plainly(monkeypatch):
     """The numbers of the files that were read without io_submit."""
@@ -69,9 +48,7 @@ def write_files(folder, contents):
 
 
 @pytest.mark.parametrize("way", ["cached", "cold", "remote", "forbidden"])
-def test_every_way_of_reading_gives_the_same_bytes_and_verdicts(
-    tmp_path, monkeypatch, read_plainly, opening, way
-):
+def test_every_way_of_reading_gives_the_same_bytes_and_verdicts(tmp_path, monkeypatch, read_plainly, way):
     if way in ("cached", "cold"):
         skip_where_aio_is_forbidden()
     monkeypatch.setattr(small_reads, "_usual_state", lambda _: "cold" if way == "forbidden" else way)
@@ -88,7 +65,7 @@ def test_every_way_of_reading_gives_the_same_bytes_and_verdicts(
     bounds = bounds_of(reads.sizes)
     buffer = np.zeros(bounds[-1], np.uint8)
 
-    failures = read_small(reads, buffer, bounds[:-1])
+    failures = small_reads.read_small(reads, buffer, bounds[:-1])
 
     assert {number: reason.code for number, reason in failures.items()} == {
         5: "missing",
@@ -99,18 +76,18 @@ def test_every_way_of_reading_gives_the_same_bytes_and_verdicts(
         file, reads.offsets, Spans(buffer, bounds[:-1], reads.sizes).tolist(), strict=True
     ):
         assert number in failures or got == contents[number][offset : offset + len(got)]
-    if way in ("cached", "cold"):  # opened in turn, the missing file takes the others of its call with it
-        others = {"cached": uring.MOST_FILES, "cold": aio.MOST_READS // 2}[way] * (opening == "in turn")
-        assert {5, 300, 399} <= read_plainly <= {*range(others), 5, 300, 399}
+    if way in ("cached", "cold"):  # the missing file takes the others of its call with it
+        together = aio.MOST_READS if way == "cached" else aio.MOST_READS // 2  # cold ones are cut by reads
+        assert {5, 300, 399} <= read_plainly <= {*range(together), 300, 399}
     else:
         assert read_plainly == set(range(400))
 
 
 @pytest.mark.parametrize("state", ["cached", "cold"])
-def test_io_submit_alone_reads_sound_files(tmp_path, monkeypatch, read_plainly, opening, state):
+def test_io_submit_alone_reads_sound_files(tmp_path, monkeypatch, read_plainly, state):
     skip_where_aio_is_forbidden()
     monkeypatch.setattr(small_reads, "_usual_state", lambda _: state)
-    count = 3 * uring.MOST_FILES + 10  # its queues wrap round
+    count = aio.MOST_READS + 10
     contents = np.random.default_rng(0).integers(0, 256, (count, 100), np.uint8)
     files = write_files(tmp_path, map(bytes, contents))
     for file in files[::20] if state == "cold" else ():
@@ -120,7 +97,39 @@ def test_io_submit_alone_reads_sound_files(tmp_path, monkeypatch, read_plainly, 
     reads = Ranges(files, np.arange(count), np.full(count, 30), np.full(count, 70))
     buffer = np.zeros(count * 70, np.uint8)
 
-    assert read_small(reads, buffer, np.arange(count) * 70) == {}
+    assert small_reads.read_small(reads, buffer, np.arange(count) * 70) == {}
 
     assert not read_plainly
     np.testing.assert_array_equal(buffer.reshape(count, 70), contents[:, 30:])
+
+
+def test_loose_files_go_through_io_uring_with_the_same_verdicts(tmp_path, monkeypatch, read_plainly):
+    parameters = (ctypes.c_uint32 * 30)()
+    if (ring := ctypes.CDLL(None).syscall(425, 1, parameters)) < 0:
+        pytest.skip("the kernel forbids io_uring")
+    os.close(ring)
+    if not parameters[5] & 1 << 12:
+        pytest.skip("needs Linux 5.17")
+    monkeypatch.setattr(small_reads, "_usual_state", lambda _: "cached")
+    monkeypatch.setattr(small_reads, "read_many", None)
+    count = 3 * uring.MOST_FILES + 10  # its queues wrap round
+    contents = np.random.default_rng(0).integers(0, 256, (count, 100), np.uint8)
+    files = write_files(tmp_path, map(bytes, contents))
+    for number in (5, 6, 7, 2100):
+        (tmp_path / str(number)).unlink()
+    os.mkfifo(tmp_path / "6")
+    (tmp_path / "7").mkdir()
+    os.truncate(tmp_path / "1300", 10)
+    os.utime(tmp_path / "3081", ns=(1, 1))
+    reads = Ranges(files, np.arange(count), np.full(count, 30), np.full(count, 70))
+    buffer, descriptors = np.zeros(count * 70, np.uint8), set(os.listdir("/proc/self/fd"))
+
+    with Threads(1, "test") as thread:
+        failures = thread.submit(small_reads.read_small, reads, buffer, np.arange(count) * 70).result()
+
+    codes = {5: "missing", 6: "changed", 7: "unreadable", 1300: "changed", 2100: "missing", 3081: "changed"}
+    assert {number: reason.code for number, reason in failures.items()} == codes
+    assert read_plainly == set(codes)
+    good = np.delete(np.arange(count), list(codes))
+    np.testing.assert_array_equal(buffer.reshape(count, 70)[good], contents[good, 30:])
+    assert len(os.listdir("/proc/self/fd")) <= len(descriptors)
