@@ -147,7 +147,9 @@ def _add_matches(listing: Listing, paths: PathTable, glob: str | None) -> None:
         return
     tars = TarSource(found_in=glob, beside_images=not all(_is_tar_or_other(listing, path) for path in paths))
     containers, others = PathTable(), PathTable()
-    if glob and any(description_of(path) in listing.container_sources for path in paths):
+    extensions = tuple(listing.container_sources)
+    candidates = (path for path in paths if path.lower().endswith(extensions))
+    if glob and any(description_of(path) in extensions for path in candidates):
         listing.inputs.append((found := GlobContainers(glob), PathTable()))
     stems = _ImageStems(paths, listing.rules, listing.media)
     for path in _without_sidecars(paths, stems):
@@ -160,10 +162,10 @@ def _add_matches(listing: Listing, paths: PathTable, glob: str | None) -> None:
         elif source and not (source.extension and glob):
             (tars if isinstance(source, TarSource) else source).add_input(listing, path)
         else:
-            if os.path.basename(path) in METADATA_NAMES:
+            listing.builder.ignored[kind := description_of(path)] += 1
+            if path.rpartition("/")[2] in METADATA_NAMES:
                 listing.notes.warn("metadata", path, "is not read through a pattern; name its folder instead")
-                listing.passed_over[description_of(path)] += 1
-            listing.builder.ignored[description_of(path)] += 1
+                listing.passed_over[kind] += 1
             others.extend([path])
     if containers:
         listing.inputs.append((found, containers))
@@ -218,9 +220,11 @@ def _recognising(
 ) -> Source | None:
     if listing.has_urls and is_remote(path) and remote.is_folder(listing.remote, path):
         return next(source for source in SOURCES if isinstance(source, FolderSource))
-    sources = (source for source in SOURCES if containers or not source.extension)
-    sources = (source for source in sources if source.media in (None, listing.media))
-    return next((source for source in sources if source.recognises(path, head)), None)
+    for source in SOURCES:
+        is_wanted = source.media in (None, listing.media) and (containers or not source.extension)
+        if is_wanted and source.recognises(path, head):
+            return source
+    return None
 
 
 def _head_of(listing: Listing, path: str) -> bytes:

@@ -52,6 +52,8 @@ class TarSource(Source):
     beside_images: bool = False  # whether that has other images too
 
     def recognises(self, path: str, head: bytes) -> bool:
+        if not head:  # as for each of a glob's matches
+            return file_types.has_tar_name(path)
         may_be_tar = file_types.compression_of(head) is not None or file_types.has_tar_name(path)
         is_image = file_types.is_image(head) or file_types.has_image_name(path)
         return is_header(head) or (may_be_tar and not is_image and not file_types.unsupported_archive(head))
