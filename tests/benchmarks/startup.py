@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import gdsio
 
@@ -23,8 +24,9 @@ def whole_process(source, dest, **hardware):
 
 def in_warm_process(source, dest, **hardware):
     """From the call to its return, listing included, in a process that has converted before."""
-    gdsio.convert(source, dest, resize=256, **hardware)
+    gdsio.convert(min(Path(source).iterdir()), dest, resize=256, **hardware)
     shutil.rmtree(dest)
     started = time.perf_counter()
     report = gdsio.convert(source, dest, resize=256, **hardware)
-    return {"rate": report.converted / (time.perf_counter() - started)}
+    rate = report.converted / (time.perf_counter() - started)
+    return {"rate": rate, "steady": report.steady_images_per_second, "images": report.converted}

@@ -112,7 +112,7 @@ class Suite:
         resident = self._hardware("resident")
         yield "photo/resident long", _GDSIO, tars.x(12), _SMALL | resident
         yield "photo/resident on 4 cores", _GDSIO, tars.x(2), _SMALL | resident | {"cores": 4}
-        yield "photo/resident warm", "startup.in_warm_process", tars, resident
+        yield "photo/resident warm", "startup.in_warm_process", tars.x(12), resident
 
     def _loading(self):
         tars, loose, timed = self._tars.x(4), self._loose, self._timed
