@@ -2,24 +2,23 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import compress, groupby
 
 import numpy as np
 
-from gdsio._util.columns import Mask, batches
-from gdsio._util.text import composed, looks_like_text, read_lines
+from gdsio._util.columns import batches
+from gdsio._util.text import looks_like_text, read_lines
 from gdsio._util.urls import is_remote, public, realpath
 from gdsio.catalog import file_types
-from gdsio.catalog.media import Media
-from gdsio.catalog.names import STEP, Digests, digests_of, isin_sorted, sorted_digests
+from gdsio.catalog.names import STEP
 from gdsio.errors import UsageError
 from gdsio.sources import video_hints
 from gdsio.sources.chunks import description_of
 from gdsio.sources.folder.source import FolderSource
 from gdsio.sources.found_containers import GlobContainers
+from gdsio.sources.image_stems import ImageStems
 from gdsio.sources.manifest.metadata import METADATA_NAMES
 from gdsio.sources.manifest.source import ManifestSource
 from gdsio.sources.path_table import PathTable
@@ -29,39 +28,6 @@ from gdsio.sources.remote import inputs as remote
 from gdsio.sources.remote.globs import expand_remote_glob
 from gdsio.sources.source import Listing, Source
 from gdsio.sources.tar.source import TarSource
-
-
-@dataclass
-class _ImageStems:
-    """The paths of the images among `paths`, without their extensions. They are hashed on first use."""
-
-    paths: PathTable
-    rules: int
-    media: Media
-
-    def match(self, paths: Iterable[str]) -> Mask:
-        """Which of these differ from an image's path only by their extension."""
-        return isin_sorted(self._digests(paths), self._known)
-
-    def matching(self, others: PathTable) -> Iterator[str]:
-        """Those that `match`. This holds only their own hashes, since they are often few."""
-        wanted = sorted_digests(map(self._digests, batches(others, STEP)))
-        found = np.zeros(len(wanted), bool)
-        for digests in self._of_images() if others else ():
-            found[wanted.searchsorted(digests[isin_sorted(digests, wanted)])] = True
-        for some in batches(others, STEP) if found.any() else ():
-            yield from compress(some, found[wanted.searchsorted(self._digests(some))])
-
-    @cached_property
-    def _known(self) -> Digests:
-        return sorted_digests(self._of_images())
-
-    def _of_images(self) -> Iterator[Digests]:
-        return map(self._digests, batches(filter(self.media.has_name, self.paths), STEP))
-
-    def _digests(self, paths: Iterable[str]) -> Digests:
-        stems = (path.rpartition(".")[0] for path in paths)
-        return digests_of(list(map(os.fsencode, map(composed, stems) if self.rules > 1 else stems)))
 
 
 def add_inputs(listing: Listing, sources: Sequence[str]) -> None:
@@ -146,12 +112,12 @@ def _add_matches(listing: Listing, paths: PathTable, glob: str | None) -> None:
         _add_named(listing, paths)
         return
     tars = TarSource(found_in=glob, beside_images=not all(_is_tar_or_other(listing, path) for path in paths))
-    containers, others = PathTable(), PathTable()
+    containers = PathTable()
     extensions = tuple(listing.container_sources)
     candidates = (path for path in paths if path.lower().endswith(extensions))
     if glob and any(description_of(path) in extensions for path in candidates):
         listing.inputs.append((found := GlobContainers(glob), PathTable()))
-    stems = _ImageStems(paths, listing.rules, listing.media)
+    stems = ImageStems(paths, listing.rules, listing.media)
     for path in _without_sidecars(paths, stems):
         source = _matching(listing, path)
         if not file_types.JUNK_NAMES.isdisjoint(path.lower().split("/")):
@@ -166,11 +132,11 @@ def _add_matches(listing: Listing, paths: PathTable, glob: str | None) -> None:
             if path.rpartition("/")[2] in METADATA_NAMES:
                 listing.notes.warn("metadata", path, "is not read through a pattern; name its folder instead")
                 listing.passed_over[kind] += 1
-            others.extend([path])
+            stems.add_other(path, kind)
     if containers:
         listing.inputs.append((found, containers))
     if not listing.options.field:  # which may take them
-        listing.builder.left_out.update(map(description_of, stems.matching(others)))
+        listing.builder.left_out.update(stems.matching_others())
 
 
 def _matching(listing: Listing, path: str) -> Source | None:
@@ -188,7 +154,7 @@ def _add_named(listing: Listing, paths: PathTable) -> None:
     }
     if metadata:
         metadata.intersection_update(map(os.path.dirname, filter(listing.media.has_name, paths)))
-    for path in _without_sidecars(paths, _ImageStems(paths, listing.rules, listing.media)):
+    for path in _without_sidecars(paths, ImageStems(paths, listing.rules, listing.media)):
         folder, name = os.path.split(path)
         if name.lower() in file_types.JUNK_NAMES:
             listing.builder.ignored["hidden"] += 1
@@ -199,7 +165,7 @@ def _add_named(listing: Listing, paths: PathTable) -> None:
             _source_of(listing, path).add_input(listing, path)
 
 
-def _without_sidecars(paths: PathTable, stems: _ImageStems) -> Iterator[str]:
+def _without_sidecars(paths: PathTable, stems: ImageStems) -> Iterator[str]:
     """`photos/*` names the captions too, but they come with their images."""
     extensions = file_types.SIDECAR_FIELDS if stems.rules > 1 else file_types.SIDECAR_EXTENSIONS
     suffixes = tuple(f".{case.decode()}" for name in extensions for case in (name, name.upper()))
