@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 
 from gdsio._util.columns import Bytes
+from gdsio._util.linux import memory_file
 
 SLOT_BYTES = 64 << 20
 _KEPT_BYTES = 16 << 20  # of a slot, between uses
@@ -43,7 +44,7 @@ class SharedSlots:
     """
 
     def __init__(self) -> None:
-        self._file = open(os.memfd_create("gdsio-pixels"), "rb", buffering=0)  # noqa: SIM115
+        self._file = memory_file("gdsio-pixels")
         self._path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
         self._free: list[Slot] = []
         self.in_use = 0

@@ -132,7 +132,7 @@ def result_of(future: Future[Result]) -> Result:
 
 
 def in_order(
-    futures: Iterable[Future[Result]], ahead: int, most_ahead: Callable[[], int] = int
+    futures: Iterable[Future[Result]], ahead: int, most_ahead: Callable[[], int] = lambda: 0
 ) -> Generator[Result, None, None]:
     """The results of lazily submitted tasks, with at most `ahead` submitted and not yet handed over.
 

@@ -33,7 +33,7 @@ class Gpu:
         self._for_callers = GpuPool(for_caller=True, quota=self._quota)
         self._pinned_for_callers = PinnedPool(for_caller=True)
         self._streams: list[tuple[int, Stream]] = []  # with their workspaces
-        self._idle: dict[int, list[Stream]] = defaultdict(list)
+        self._idle: dict[tuple[str, int], list[Stream]] = defaultdict(list)
         self._lock = threading.Lock()
         with on_device(index):
             self.free_bytes = int(cupy.cuda.runtime.memGetInfo()[0])
@@ -45,7 +45,7 @@ class Gpu:
         A `lane` always gets the same stream, though its workspace grows.
         """
         with self._lock:
-            idle = self._idle[workspace if lane is None else ~lane]
+            idle = self._idle[("workspace", workspace) if lane is None else ("lane", lane)]
             if not idle:
                 idle.append(Stream(self.index, self.pinned, self._allocator(workspace)))
                 self._streams.append((workspace, idle[0]))

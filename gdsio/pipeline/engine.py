@@ -38,7 +38,7 @@ class Engine(Closing):
     batch_bytes: int
     waiting_batches = 1  # under way besides those in the lanes
     reads_ahead = _READ_AHEAD
-    fewest_ahead: int | None = None  # of a program's batches, where their memory is worth saving
+    fewest_ahead: int | None = None  # how many a `frugal` flow begins with, if not all
     convert_scale = 1  # how many times as large the batches of a job are
     budget: MemoryBudget | None = None
     turn: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
@@ -75,7 +75,7 @@ class Engine(Closing):
         further = self.reads_ahead * read_further
         self._window = most + further
         futures = self._submitted(run, prefetched(reads, further))
-        return in_order(futures, self._fewest(most, frugal), lambda: most * self.has_slow_files)
+        return in_order(futures, self._fewest(most, frugal), lambda: most if self.has_slow_files else 0)
 
     def map(
         self, work: Callable[[Context], Result], items: Iterable[Context], ahead: int, frugal: bool = False

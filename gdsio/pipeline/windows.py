@@ -24,6 +24,7 @@ from gdsio.transform.rng import Seeds
 Context = TypeVar("Context")
 _WINDOWS_HELD = 2  # one is served while the next is read
 _GATHERED_AHEAD = 3
+_ROOMY_GPU = 12 << 30  # free bytes, of which two windows are a small part
 
 
 @dataclass
@@ -115,8 +116,10 @@ class WindowReader(Closing):
 def _can_read_directly(reader: CatalogReader, engine: Engine) -> bool:
     """Whether windows go to GPU memory, which only a route through cuFile is worth."""
     is_local_tar = (each.kind == TAR and not is_remote(each.path) for each in reader.catalog.containers)
-    has_route = engine.choice.read_route != "compat"
-    return has_route and not engine.budget and not engine.recipe.frames and all(is_local_tar)
+    has_room = isinstance(engine, GpuEngine) and not engine.budget and engine.gpu.free_bytes >= _ROOMY_GPU
+    return (
+        engine.choice.read_route != "compat" and has_room and not engine.recipe.frames and all(is_local_tar)
+    )
 
 
 def _reusing(spare: deque[Bytes]) -> Callable[[int], Bytes]:

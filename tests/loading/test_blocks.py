@@ -285,6 +285,10 @@ def test_windows_go_through_cufile_straight_to_the_gpu(tmp_path, cuda, monkeypat
     assert reader.stats["read_route"] == "cufile"
     for batch in batches:
         assert_numbered(batch.images, batch.labels, options)
+    with monkeypatch.context() as patch:
+        patch.setattr("tests.emulator.cupy.TOTAL_MEMORY", 8 << 30)
+        with gdsio.Reader(tmp_path, 7, io="cufile", **SMALL, **options) as reader:
+            assert labels_of(reader) == expected and reader.stats["read_route"] == "compat"
     with gdsio.Reader(tmp_path, 7, io="cufile", decode=False, memory="gpu", **options) as reader:
         found = [
             (key, image) for batch in reader for key, image in zip(batch.keys, batch.images, strict=True)

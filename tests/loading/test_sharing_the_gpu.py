@@ -3,16 +3,18 @@
 import threading
 import time
 
+import numpy as np
 import pytest
 
 import gdsio
 from gdsio._util.threads import waiting
 from gdsio.cuda import buffers, fence
+from gdsio.cuda.stream import Stream
 from gdsio.pipeline.gpu import engine, lanes
 from gdsio.pipeline.gpu.decoding import DecoderChain
 from tests.images import encoded, photo
-from tests.loading.sets import SMALL, assert_numbered, jpeg, labels_of, numbered
-from tests.outputs import write_tar
+from tests.loading.sets import SMALL, assert_numbered, jpeg, numbered
+from tests.outputs import on_host, write_tar
 
 RESIDENT = {"device": "cuda", "codec": "resident", "workers": 1}
 COUNT, BATCH = 96, 4
@@ -93,10 +95,36 @@ def test_prefetching_deepens_only_when_slow_files_keep_the_caller_waiting(
         assert len(decoded_runs) == len(taken) - 1 + most
 
 
-def test_a_damaged_scan_leaves_no_junk_in_the_batch(tmp_path):
-    shard = write_tar(tmp_path / "shard.tar", numbered(16, bad=(1, 7, 9)))
-    with gdsio.Reader(shard, BATCH, last_batch="pad", **SMALL, **RESIDENT) as reader:
-        batches = list(reader)
-    assert labels_of(batches) == [0, 0, 2, 3, 4, 5, 6, 4, 8, 8, 10, 11, 12, 13, 14, 15]
-    for batch in batches:
-        assert_numbered(batch.images, batch.labels, RESIDENT)
+def test_a_dropped_batch_is_not_reused_while_the_program_still_reads_it(tmp_path):
+    """The emulator runs the program's copies only when something waits for them."""
+    import cupy
+
+    shard, stream, addresses = write_tar(tmp_path / "shard.tar", numbered(COUNT)), Stream(0), set()
+    with stream, gdsio.Reader(shard, BATCH, **SMALL, **RESIDENT) as reader:
+        copies = []
+        for batch in reader:
+            copies.append(
+                cupy.ndarray(batch.images.shape, np.uint8, cupy.cuda.MemoryPointer(cupy.cuda.Memory(4096), 0))
+            )
+            stream.copy(copies[-1], batch.images)
+            addresses.add(batch.images.data.ptr)
+    assert len(addresses) < len(copies) / 2
+    for number, images in enumerate(copies):
+        assert_numbered(images, range(BATCH * number, BATCH * (number + 1)), RESIDENT)
+
+
+@pytest.mark.parametrize(
+    "options", [{"resize": 24, "fit": "crop"}, {"resize": 24}], ids=["stacked", "a list"]
+)
+def test_a_scan_that_only_the_cpu_accepts_leaves_no_junk_in_the_batch(tmp_path, options):
+    random, whole, files = np.random.default_rng(0), encoded(photo(64, 48, 1)), {}
+    for number in range(40):
+        at = random.integers(650, len(whole) - 2)
+        files[f"{number}.jpg"] = whole[:at] + bytes([whole[at] ^ 1 << random.integers(8)]) + whole[at + 1 :]
+    shard, found = write_tar(tmp_path / "shard.tar", files), []
+    for backend in ({"device": "cpu", "workers": 1}, RESIDENT):
+        with gdsio.Reader(shard, BATCH, **options, **backend) as reader:
+            found.append(
+                [(batch.keys, [on_host(image).tobytes() for image in batch.images]) for batch in reader]
+            )
+    assert found[0] == found[1] and reader.stats["decoded_by"]["cpu"] > 2

@@ -17,7 +17,7 @@ _MOST_WORKSPACE = 1536 << 20
 _LEAST_WORKSPACE = 32 << 20
 _WORKSPACES_IN_FREE_MEMORY = 16
 _STEPS = 16  # in which a workspace grows, each of which waits for the GPU
-_SMALL_TABLES = 16 << 20
+_FULL, _SMALL_TABLES = 0.95, 16 << 20  # estimates of memory leave out small tables
 
 
 class Lanes:
@@ -33,7 +33,7 @@ class Lanes:
     @contextlib.contextmanager
     def acquire(self, needed: int | None = None) -> Iterator[Stream]:
         """The idle lane nearest in size. Its workspace grows to `needed` bytes, or by default to the most."""
-        wanted = self.workspace if needed is None or self._is_fixed else self._in_steps(needed * 21 // 20)
+        wanted = self.workspace if needed is None or self._is_fixed else self._in_steps(int(needed / _FULL))
         acquire(self._free)
         with self._lock:
             self._idle.remove(lane := min(self._idle, key=lambda each: abs(self._sizes[each] - wanted)))
@@ -62,7 +62,7 @@ class Lanes:
 
     def in_groups(self, weights: Ints, work: Callable[[slice], None]) -> None:
         """Do `work` on even runs that fit a workspace, and on smaller ones if memory still runs out."""
-        most = self.workspace * 19 // 20  # estimates leave out small tables
+        most = int(self.workspace * _FULL)
         left = list(split_evenly(weights, most, nvimgcodec.MOST_IMAGES))[::-1]
         while left:
             group = left.pop()

@@ -8,6 +8,7 @@ import platform
 import numpy as np
 
 from gdsio._util.columns import Ints, Mask
+from gdsio._util.linux import syscall
 from gdsio.errors import MachineError
 
 MOST_READS = 256  # in one call
@@ -24,13 +25,8 @@ _REQUEST = np.dtype(
     }
 )
 _EVENT = np.dtype({"names": ["tag", "result"], "offsets": [0, 16], "formats": ["i8", "i8"], "itemsize": 32})
-_libc = ctypes.CDLL(None, use_errno=True)
 _contexts: list[int] = []  # kept for the life of the process: destroying one takes tens of milliseconds
 os.register_at_fork(after_in_child=_contexts.clear)
-
-
-def syscall(*words: int) -> int:
-    return int(_libc.syscall(*map(ctypes.c_long, words)))
 
 
 def read_many(descriptors: Ints, addresses: Ints, sizes: Ints, offsets: Ints, flags: int = 0) -> Mask:

@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from gdsio._util import linux
 from gdsio._util.columns import Bytes, Ints, Mask, split_by_weight
 from gdsio._util.threads import Threads, in_pool_thread, waiting
 from gdsio.storage.local import uring
@@ -71,11 +72,11 @@ def _state(file: File, offset: int) -> _State:
     """A file system that cannot say, and is not memory, counts as remote."""
     with contextlib.suppress(OSError), open(os.open(file.path, OPEN_FLAGS), "rb", 0) as opened:
         try:
-            return "cached" if os.preadv(opened.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT) else "cold"
+            return "cached" if linux.read_byte_now(opened.fileno(), offset) else "cold"
         except BlockingIOError:
             return "cold"
         except OSError:
-            fcntl.fcntl(opened, fcntl.F_GET_SEALS)  # which only tmpfs has
+            fcntl.fcntl(opened, linux.F_GET_SEALS)  # which only tmpfs has
             return "cached"
     return "remote"
 
@@ -97,7 +98,7 @@ def _read_together(reads: Ranges, addresses: Ints, is_cold: bool) -> Mask:
         columns = np.array(descriptors)[file], addresses, reads.sizes, reads.offsets
         with waiting():
             if is_cold:  # or the kernel would wait for each in turn. Unlike O_DIRECT, this fills the cache
-                read_many(*columns, os.RWF_NOWAIT)
+                read_many(*columns, linux.RWF_NOWAIT)
             whole = read_many(*columns)
         return np.asarray(whole & np.array(list(map(is_unchanged, map(os.fstat, descriptors), files)))[file])
     except OSError:

@@ -11,9 +11,9 @@ from typing import cast
 import numpy as np
 
 from gdsio._util.columns import Ints, Mask, Records
+from gdsio._util.linux import syscall
 from gdsio._util.threads import waiting
 from gdsio.errors import MachineError
-from gdsio.storage.local.aio import syscall
 from gdsio.storage.local.posix_reads import OPEN_FLAGS
 from gdsio.storage.ranges import File
 
@@ -46,7 +46,7 @@ _PARAMETERS = _struct(
 _REQUEST = _struct(
     64,
     opcode=(0, "u1"),
-    order=(1, "u1"),
+    how=(1, "u1"),
     file=(4, "i4"),
     offset=(8, "i8"),
     address=(16, "i8"),
@@ -85,12 +85,12 @@ class Ring:
         opens, reads, checks, _ = self._requests[: len(files)].T
         opens["address"] = checks["address"] = names.ctypes.data + np.flatnonzero(names == 0)[:-1] + 1
         reads["address"], reads["size"], reads["offset"] = addresses, sizes, offsets
-        _, moved, errors, _ = self._run(len(_STEPS) * len(files)).reshape(len(files), -1).T
+        opened, moved, checked, _ = self._run(len(_STEPS) * len(files)).reshape(len(files), -1).T
         found = self._statuses[: len(files)]
         is_unchanged = (found["size"] == file_sizes) & (
             found["seconds"] * 10**9 + found["nanoseconds"] == mtimes
         )
-        return np.asarray((moved == sizes) & (errors == 0) & is_unchanged)
+        return np.asarray((opened == 0) & (moved == sizes) & (checked == 0) & is_unchanged)
 
     def _run(self, count: int) -> Ints:
         places = np.arange(count)
@@ -123,7 +123,7 @@ def _fill_constant_fields(requests: Records, statuses: Records) -> None:
     opens, reads, checks, closes = requests.T
     slots = np.arange(len(requests))
     requests["opcode"], requests["tag"] = _STEPS, np.arange(requests.size).reshape(requests.shape)
-    requests["order"] = _THEN, _THEN | _IN_SLOT | _IN_WORKER, _THEN, 0
+    requests["how"] = _THEN, _THEN | _IN_SLOT | _IN_WORKER, _THEN, 0
     opens["file"] = checks["file"] = _AT_FDCWD
     opens["flags"], opens["slot"], reads["file"], closes["slot"] = OPEN_FLAGS, slots + 1, slots, slots + 1
     checks["size"], checks["offset"] = _MTIME_AND_SIZE, statuses.ctypes.data + statuses.itemsize * slots
@@ -146,6 +146,9 @@ def _new_ring() -> Ring | None:
         and not syscall(_REGISTER, descriptor, _REGISTER_FILES, slots.ctypes.data, len(slots))
         and not syscall(_REGISTER, descriptor, _REGISTER_MOST_WORKERS, workers.ctypes.data, len(workers))
     ):
-        return Ring(descriptor, parameters[0])
+        try:
+            return Ring(descriptor, parameters[0])
+        except OSError:  # no descriptor or memory is left to map it. Dropping it closes the ring
+            return None
     os.close(descriptor)
     return None

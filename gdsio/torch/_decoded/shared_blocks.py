@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from gdsio._util.columns import Bytes
+from gdsio._util.linux import memory_file
 
 _HEADER = 64  # its first byte marks a block in use: the worker sets it, and the main process clears it
 _listening: weakref.WeakValueDictionary[int, "SharedBlocks"] = weakref.WeakValueDictionary()
@@ -31,17 +32,17 @@ class _Sent:
 class SharedBlocks:
     """The main process calls `listen` before workers start. Each then has a copy, with which it sends."""
 
-    def __init__(self, address: int = 0) -> None:
-        self._address = address
+    def __init__(self, listener: int = 0) -> None:
+        self._listener = listener  # the `id` of the main process's copy
         self._own: dict[int, mmap.mmap] = {}
         self.mapped: dict[tuple[int, int], mmap.mmap] = {}  # by the worker's PID and its number for the block
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._address,)
+        return type(self), (self._listener,)
 
     def listen(self) -> None:
-        self._address = id(self)
-        _listening[self._address] = self
+        self._listener = id(self)
+        _listening[self._listener] = self
         self.forget_ended_workers()
 
     def forget_ended_workers(self) -> None:
@@ -56,7 +57,7 @@ class SharedBlocks:
         free = {number: len(block) for number, block in self._own.items() if not block[0]}
         number = max(free, key=free.__getitem__, default=len(self._own))
         if free.get(number, 0) < _HEADER + nbytes:
-            with open(os.memfd_create("gdsio-files"), "rb", buffering=0) as file:
+            with memory_file("gdsio-files") as file:
                 os.ftruncate(file.fileno(), _HEADER + 2 * nbytes)  # only what is written takes memory
                 self._own[number], descriptor = mmap.mmap(file.fileno(), 0), DupFd(file.fileno())
         block = self._own[number]
@@ -64,11 +65,11 @@ class SharedBlocks:
         block.seek(_HEADER)
         for piece in pieces:
             block.write(piece)
-        return _Sent((self._address, (os.getpid(), number), nbytes, descriptor))
+        return _Sent((self._listener, (os.getpid(), number), nbytes, descriptor))
 
 
-def _received(address: int, key: tuple[int, int], nbytes: int, descriptor: Any) -> Bytes:
-    mapped = _listening[address].mapped
+def _received(listener: int, key: tuple[int, int], nbytes: int, descriptor: Any) -> Bytes:
+    mapped = _listening[listener].mapped
     if descriptor:
         with open(descriptor.detach(), "rb", buffering=0) as file:
             mapped[key] = mmap.mmap(file.fileno(), 0)
