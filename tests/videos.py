@@ -119,7 +119,7 @@ def index_first(data):
 def reference(data):
     """Every frame, as PyAV decodes them from the start."""
     with pyav().open(io.BytesIO(data)) as file:
-        file.streams.video[0].thread_count = 1
+        file.streams.video[0].codec_context.thread_count = 1
         return np.stack([frame.to_ndarray(format="rgb24", threads=1) for frame in file.decode(video=0)])
 
 

@@ -72,7 +72,7 @@ def _resized(frame):
 def pyav_through(path):
     with av.open(path) as file:
         stream = file.streams.video[0]
-        stream.thread_count, wanted = 1, spread(stream.frames)
+        stream.codec_context.thread_count, wanted = 1, spread(stream.frames)
         frames = itertools.islice(enumerate(file.decode(stream)), wanted[-1] + 1)
         return np.stack([_resized(frame) for number, frame in frames if number in wanted])
 
@@ -80,7 +80,7 @@ def pyav_through(path):
 def pyav_seeking(path):
     with av.open(path) as file:
         stream, frames = file.streams.video[0], []
-        stream.thread_count = 1
+        stream.codec_context.thread_count = 1
         for number in spread(stream.frames):
             file.seek(pts := number * stream.duration // stream.frames, stream=stream)
             frames.append(_resized(next(frame for frame in file.decode(stream) if frame.pts >= pts)))

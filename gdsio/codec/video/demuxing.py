@@ -103,8 +103,10 @@ class Video(Closing):
 
     def _open(self) -> Any:
         file, demuxer = io.BytesIO(self._content), self._container.demuxer
+        # From version 19, PyAV takes tags that are not UTF-8 without being asked, and has no such option.
+        lenient = {"metadata_errors": "replace"} if require().__version__.startswith("18.") else {}
         with rejecting(self.format, "its header cannot be read"):
-            return require().open(file, format=demuxer, container_options=_OPTIONS, metadata_errors="replace")
+            return require().open(file, format=demuxer, container_options=_OPTIONS, **lenient)
 
     def _video_stream(self) -> Any:
         """The first, passing over cover art, which may be marked as such or just be a track of one frame."""

@@ -14,6 +14,7 @@ from gdsio.codec.video.library import require
 
 _PLANAR = re.compile(r"(yuv[aj]?4(?:20|22|40|44)p|gbra?p|gray)(?:(9|10|12|14)le)?")
 _FULL_RANGE, _UNTAGGED = 2, 2
+_NARROWEST = 16  # that FFmpeg 9 gives to its x86 code
 _MEANINGLESS = (0, 3)  # matrices that YUV planes cannot have: GBR, and a reserved one
 
 
@@ -35,7 +36,7 @@ class RgbConverter:
         matrix = _UNTAGGED if frame.colorspace in _MEANINGLESS else frame.colorspace
         tags = matrix, frame.color_range == _FULL_RANGE or "j" in layout
         weights = colour.weights_of(*tags)
-        if not (layout.endswith("420p") and _swscale_follows_the_rule(*tags)):
+        if not (layout.endswith("420p") and frame.width >= _NARROWEST and _swscale_follows_the_rule(*tags)):
             return Image.fromarray(colour.to_rgb(planes[0], planes[1], planes[2], weights))
         is_ready = bits == 8 and "a" not in layout and matrix == frame.colorspace
         is_ready = is_ready and not (frame.width % 2 or frame.height % 2 or frame.interlaced_frame)

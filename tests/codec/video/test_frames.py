@@ -230,6 +230,11 @@ def test_a_joined_mpeg4_video_takes_the_size_of_its_part():
     assert np.array_equal(decoded(data, [5]), reference(part)[[3]])
 
 
+def test_tags_need_not_be_utf_8():
+    assert b"Lavf" in video(3)
+    assert np.array_equal(decoded(video(3).replace(b"Lavf", b"\xff\xfevf")), reference(video(3)))
+
+
 def test_times_count_from_the_first_frame_shown():
     with opened(video(times=(3, 4, 9, 30), format="matroska")) as clip:
         assert clip.index.times == pytest.approx([0, 1 / 30, 0.2, 0.9], abs=1e-3)
