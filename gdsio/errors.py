@@ -10,6 +10,7 @@ EXTRAS = {
     "cu12": ["cupy-cuda12x>=14.2", "kvikio-cu12==26.10.*", "nvidia-nvimgcodec-cu12[all]==0.9.*"],
     "cu13": ["cupy-cuda13x>=14.2", "kvikio-cu13==26.10.*", "nvidia-nvimgcodec-cu13[all]==0.9.*"],
     "heif": ["pillow-heif>=1.1"],
+    "nvdec": ["av>=18.1", "PyNvVideoCodec==3.0.*"],
     "parquet": ["pyarrow>=21"],
     "ray": ["ray>=2.50"],
     "remote": ["obstore>=0.12.1"],

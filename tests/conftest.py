@@ -74,6 +74,13 @@ def stream(cuda):
         yield entered
 
 
+@pytest.fixture
+def nvdec_library(cuda):
+    """PyNvVideoCodec on a real GPU, and its stand-in elsewhere."""
+    pytest.importorskip("av")
+    return pytest.importorskip("PyNvVideoCodec")
+
+
 def _gpu_options(request):
     request.getfixturevalue("cuda")
     if request.param == "nvimgcodec":

@@ -22,6 +22,21 @@ def in_pool_thread() -> bool:
     return getattr(_this_thread, "in_pool", False)
 
 
+def start_daemon(function: Callable[[], None], name: str) -> threading.Thread:
+    """A pool thread that the interpreter does not wait for, for native code that may never return."""
+
+    def run() -> None:
+        _this_thread.in_pool = True
+        function()
+
+    thread = threading.Thread(target=run, name=name, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError as error:
+        raise MachineError(f"cannot start a thread: {error}") from error
+    return thread
+
+
 class Submitter(Protocol):
     def submit(self, function: Callable[..., Result], /, *args: Any) -> Future[Result]: ...
 

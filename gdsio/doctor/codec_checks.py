@@ -6,6 +6,7 @@ import shlex
 from gdsio.doctor.facts import Facts
 from gdsio.doctor.findings import Checks, Result, listed
 from gdsio.doctor.machine import PACKAGES, Package
+from gdsio.errors import needs_extra
 
 _NEWEST_CUDA = 13
 _CUPY, _, _NVIMGCODEC = PACKAGES
@@ -97,11 +98,23 @@ def _jpeg_engines(facts: Facts) -> Result:
     return Result("ok", f"no hardware JPEG engine can be used ({detail}), so CUDA cores decode")
 
 
+def _nvdec(facts: Facts) -> Result:
+    if not (result := facts.tests.gpu_codecs.get("nvdec")):
+        return Result("skip", "NVDEC was not tried")
+    if result.works:
+        return Result("ok", f"NVDEC works: {result.detail}")
+    if result.detail == needs_extra("NVDEC", "nvdec"):
+        return Result("skip", f"the CPU decodes videos; {result.detail}")
+    fix = "install the driver's video libraries; in a container, add video to NVIDIA_DRIVER_CAPABILITIES"
+    return Result("warn", f"NVDEC does not work, so the CPU decodes videos: {result.detail}", fix)
+
+
 CODECS: Checks[Facts] = {
     "jpeg-engines": _jpeg_engines,
     "gpu-decode": functools.partial(_gpu_codec, "gpu-decode", "decode on the GPU", "--device cpu"),
     "gpu-encode": functools.partial(_gpu_codec, "gpu-encode", "encode on the GPU", "--encode-on cpu"),
     "host-encode": functools.partial(_gpu_codec, "host-encode", "encode on the CPU", "--encode-on gpu"),
+    "nvdec": _nvdec,
     "extensions": _extensions,
     "packages": _packages,
     "cpu-codec": _cpu_codec,

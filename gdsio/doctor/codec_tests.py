@@ -13,6 +13,7 @@ from PIL import Image
 from gdsio._util.columns import Bytes, Spans
 from gdsio.codec import cpu, nvimgcodec
 from gdsio.cuda.stream import Stream
+from gdsio.doctor import video_test
 from gdsio.errors import first_line
 from gdsio.options import Encoding, Pixels
 from gdsio.storage.gds_probe.probe import ProbeResult
@@ -81,8 +82,16 @@ def encoders(device: int) -> Iterator[ProbeResult]:
     yield _catching(_extensions)
 
 
+def videos(device: int) -> Iterator[ProbeResult]:
+    yield _catching(video_test.on_nvdec, device, sample_image())
+
+
 # The names of the results that each function yields, in order. The functions run in parallel.
-GPU_TESTS = {decoders: ("jpeg-engines", "gpu-decode"), encoders: ("gpu-encode", "host-encode", "extensions")}
+GPU_TESTS = {
+    decoders: ("jpeg-engines", "gpu-decode"),
+    encoders: ("gpu-encode", "host-encode", "extensions"),
+    videos: ("nvdec",),
+}
 
 
 def _decode(device: int, stages: tuple[tuple[int, ...], ...] | None) -> ProbeResult:

@@ -32,6 +32,7 @@ from tests.benchmarks.measuring import in_rounds, rate_for, run_case
 SIZES = {"720p": (1280, 720), "256p": (456, 256)}
 GOPS = (250, 30)  # x264's default, and a camera's
 LENGTH, FRAMES, SIDE, BATCH = 300, 10, 224, 8
+WARM_UP_BATCHES = 32  # twice what a reader has under way with NVDEC
 OPTIONS = {"frames": FRAMES, "resize": SIDE, "fit": "stretch"}
 CLIPS, MOST_GROWTH = 10_000, 1.1  # of memory, from a tenth of so many clips
 
@@ -157,7 +158,8 @@ def with_dataloader(source, name, device, seconds):
 
 def with_reader(source, device, seconds):
     with gdsio.Reader(Path(source, "clips.txt"), BATCH, device=device, **OPTIONS) as reader:
-        return {"rate": rate_for(seconds, map(len, reader), warm_up=usable_cores())}
+        rate = rate_for(seconds, map(len, reader), warm_up=WARM_UP_BATCHES)
+    return {"rate": rate, "decoded_by": reader.stats["decoded_by"]}
 
 
 def one_epoch(source, device):

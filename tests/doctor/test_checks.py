@@ -14,7 +14,7 @@ from gdsio.doctor.codec_tests import GPU_TESTS
 from gdsio.doctor.libcufile import Libcufile
 from gdsio.doctor.machine import PACKAGES
 from gdsio.doctor.self_tests import PathChoices, SelfTests
-from gdsio.errors import UsageError
+from gdsio.errors import UsageError, needs_extra
 from gdsio.pipeline.choice import Choice
 from gdsio.storage.gds_probe.child_process import ChildOutcome
 from gdsio.storage.gds_probe.probe import ProbeResult
@@ -334,6 +334,14 @@ def test_missing_extensions_and_engines(examine):
     assert "nvidia-nvimgcodec-cu13[all]" in named(result, "extensions").fix and not result.ok
     result = examine(gds=GOOD, codecs={"jpeg-engines": BAD})
     assert "no hardware JPEG engine" in named(result, "jpeg-engines").found and not faults(result)
+
+
+def test_nvdec_is_optional(examine):
+    assert "NVDEC works" in named(examine(), "nvdec").found
+    absent = examine(gds=GOOD, codecs={"nvdec": ProbeResult(False, needs_extra("NVDEC", "nvdec"))})
+    assert "pip install" in named(absent, "nvdec").found and not faults(absent)
+    broken = examine(gds=GOOD, codecs={"nvdec": BAD})
+    assert named(broken, "nvdec").status == "warn" and "refused" in named(broken, "nvdec").found and broken.ok
 
 
 def test_an_installed_gdscheck_is_run_and_used(tree, examine):

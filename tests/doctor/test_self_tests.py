@@ -12,7 +12,7 @@ import time
 import pytest
 
 import gdsio
-from gdsio.doctor import bench
+from gdsio.doctor import bench, codec_tests, video_test
 from gdsio.doctor.findings import Plan
 from gdsio.options import Hardware
 from gdsio.pipeline.choice import choose
@@ -51,6 +51,15 @@ def test_a_machine_where_gds_works(tree, monkeypatch, nvimgcodec):
     assert result.ok and "reads compat (gds with --codec resident), writes gds" in result.verdict[1]
     tried = ("gpu-decode", "gpu-encode", "host-encode", "jpeg-engines", "route-gds", "route-cufile")
     assert {named(result, name).status for name in tried} == {"ok"}
+
+
+def test_nvdec_is_tried(nvdec_library, monkeypatch):
+    (result,) = codec_tests.videos(0)
+    assert result.works and "HEVC" in result.detail
+    monkeypatch.setattr(video_test, "decode_frames", lambda *_: 2 * [codec_tests.sample_image()])
+    assert [each.detail for each in codec_tests.videos(0)] == ["it gave wrong pixels"]
+    monkeypatch.setitem(sys.modules, "PyNvVideoCodec", None)
+    assert "needs the nvdec extra" in next(codec_tests.videos(0)).detail
 
 
 def test_compatibility_mode_and_wrong_pixels_are_called_what_they_are(tree, monkeypatch, nvimgcodec):

@@ -9,7 +9,7 @@ import numpy as np
 
 from gdsio.codec.nvimgcodec import c_api, library
 from gdsio.cuda import driver, stream
-from tests.emulator import cupy, libraries, streams
+from tests.emulator import cupy, libraries, nvdec, streams
 
 DRIVER = driver.Driver((13, 0), (driver.Card("Emulated GPU", cupy.TOTAL_MEMORY, (9, 0)),))
 _load_real_nvimgcodec, _free_pool = library.load, stream._free
@@ -47,6 +47,7 @@ def install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setitem(sys.modules, "kvikio", libraries.kvikio)
     monkeypatch.setitem(sys.modules, "kvikio.defaults", libraries.kvikio.defaults)
+    monkeypatch.setitem(sys.modules, "PyNvVideoCodec", nvdec)
     monkeypatch.setattr(library, "load", _load_nvimgcodec)
     monkeypatch.setattr(c_api, "BatchDecoder", _DecoderOnHost)
     monkeypatch.setattr(driver, "query", lambda: DRIVER)

@@ -16,8 +16,8 @@ def test_the_base_install_has_the_dependencies_of_0_1():
     assert names == ["loky", "numpy", "pillow", "rich", "simplejpeg", "typer"]
 
 
-def test_all_has_every_extra_but_those_of_a_cuda_version():
-    others = DECLARED.keys() - {"all", "test", "cu12", "cu13"}
+def test_all_has_every_extra_but_those_that_depend_on_the_driver():
+    others = DECLARED.keys() - {"all", "test", "cu12", "cu13", "nvdec"}
     assert sorted(DECLARED["all"]) == sorted(package for extra in others for package in DECLARED[extra])
 
 

@@ -20,7 +20,7 @@ def quick(request, monkeypatch):
 
 @pytest.fixture(params=["cpu", "gpu"])
 def device(request):
-    """No codec plays a part, so one GPU back end stands for both."""
+    """No image codec plays a part, so one stands for both. NVDEC takes the H.264 ones of `clips`."""
     if request.param == "cpu":
         return {"device": "cpu", "workers": 1}
     request.getfixturevalue("cuda")

@@ -1,7 +1,7 @@
 """Frames from video files.
 
 `Video` demuxes a file and indexes its frames, `choose_frames` picks some, and `FrameIndex.runs` says which
-packets they need. Only `pyav.py` decodes. `colour.py` defines the RGB of a decoder's planes.
+packets they need. `pyav.py` and `nvdec/` decode, and `colour.py` defines the RGB of their planes.
 """
 
 from gdsio.codec.video.demuxing import Video

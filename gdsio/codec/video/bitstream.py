@@ -91,22 +91,22 @@ class NalUnits(Bitstream, abc.ABC):
 
     def __init__(self, extradata: bytes) -> None:
         is_record = len(extradata) > self._length_at + 1 and extradata[0] == 1
-        self._length_size = (extradata[self._length_at] & 3) + 1 if is_record else 0
+        self.length_size = (extradata[self._length_at] & 3) + 1 if is_record else 0
 
     def missed_parameters(self, skipped: Iterable[memoryview], packet: memoryview) -> bytes:
-        found = (self._joined(filter(self._is_parameter_set, self._units(each))) for each in skipped)
+        found = (self._joined(filter(self.is_parameter_set, self.units(each))) for each in skipped)
         return b"".join(sets for sets, _ in itertools.groupby(filter(None, found)))
 
     @abc.abstractmethod
-    def _is_parameter_set(self, unit: memoryview) -> bool: ...
+    def is_parameter_set(self, unit: memoryview) -> bool: ...
 
     def _joined(self, units: Iterable[memoryview]) -> bytes:
-        return b"".join(len(unit).to_bytes(self._length_size) + unit for unit in units)
+        return b"".join(len(unit).to_bytes(self.length_size) + unit for unit in units)
 
-    def _units(self, packet: memoryview) -> Iterator[memoryview]:
+    def units(self, packet: memoryview) -> Iterator[memoryview]:
         """Those of two bytes or more. None are found in a packet with start codes."""
         at = 0
-        while self._length_size and (start := at + self._length_size) < len(packet):
+        while self.length_size and (start := at + self.length_size) < len(packet):
             at = start + int.from_bytes(packet[at:start])
             if len(unit := packet[start:at]) < 2:
                 return

@@ -41,13 +41,13 @@ class Video(Closing):
         try:
             self.stream = self._video_stream()
             self.codec, bitstream = _codec_of(self.stream)
-            self._bitstream: Bitstream = bitstream(self.stream.codec_context.extradata or b"")
+            self.bitstream: Bitstream = bitstream(self.stream.codec_context.extradata or b"")
             self._check_size(self.stream.frames)
             self.packets = self._demux(expected)
             self._check_size(len(self.packets))
             self.index = self._index()
             keyframes = self.index.keyframes.tolist()
-            self._joins = [at for at in keyframes if self.packets[at].has_sidedata("new_extradata")]
+            self.joins = [at for at in keyframes if self.packets[at].has_sidedata("new_extradata")]
         except BaseException:
             self.close()
             raise
@@ -56,7 +56,7 @@ class Video(Closing):
         """The least that a decoder needs for these frames."""
         if self._may_hide_reordering:
             return list(self.index.runs(frames, lambda _: False, beyond=1))
-        return list(self.index.runs(frames, lambda at: self._bitstream.is_disposable(self._bytes(at))))
+        return list(self.index.runs(frames, lambda at: self.bitstream.is_disposable(self._bytes(at))))
 
     def run_from_start(self, frames: Ints) -> Run:
         return self.index.run_from_start(frames, beyond=self._may_hide_reordering)
@@ -64,22 +64,22 @@ class Video(Closing):
     def check(self, run: Run) -> None:
         """Raise BadImage for damage in these packets that a decoder would pass over."""
         first, stop = run.packets[0], run.packets[-1] + 1
-        if self._joins and self._joins[0] < stop:  # the first parameters no longer hold
+        if self.joins and self.joins[0] < stop:  # the first parameters no longer hold
             return
-        if fault := self._bitstream.fault([self._bytes(at) for at in range(first, stop)]):
+        if fault := self.bitstream.fault([self._bytes(at) for at in range(first, stop)]):
             raise damaged(self.codec, fault)
 
     def packet_for_decoder(self, number: int, previous: int, *, bare: bool) -> Any:
         """With the parameters of those skipped since `previous`, and if `bare` without metadata."""
         packet = stored = self.packets[number]
         # In videos that were joined, the container gives a later part's parameters with its first packet.
-        joins = self._joins[bisect.bisect(self._joins, previous) : bisect.bisect(self._joins, number)]
+        joins = self.joins[bisect.bisect(self.joins, previous) : bisect.bisect(self.joins, number)]
         skipped = range(joins[-1] if joins else previous + 1, number)
         data = self._bytes(number)
-        missed = self._bitstream.missed_parameters(map(self._bytes, skipped), data) if skipped else b""
+        missed = self.bitstream.missed_parameters(map(self._bytes, skipped), data) if skipped else b""
         # FFmpeg would drop the frame of a packet that is marked as discarded, and with it any sign of errors.
         if bare or missed or joins or stored.is_discard:
-            packet = require().Packet(missed + (self._bitstream.without_metadata(data) if bare else data))
+            packet = require().Packet(missed + (self.bitstream.without_metadata(data) if bare else data))
             packet.is_keyframe = stored.is_keyframe
             for side_data in stored.iter_sidedata():
                 packet.set_sidedata(side_data)
@@ -89,7 +89,7 @@ class Video(Closing):
         return packet
 
     def starts_at_recovery_point(self, run: Run) -> bool:
-        return self._bitstream.is_recovery_point(self._bytes(run.packets[0]))
+        return self.bitstream.is_recovery_point(self._bytes(run.packets[0]))
 
     def new_codec_context(self) -> Any:
         """An FFmpeg decoder that is not yet open, with all that the container says of the stream."""
@@ -132,7 +132,7 @@ class Video(Closing):
     @property
     def _may_hide_reordering(self) -> bool:
         """Some muxers stamp B-frames in stored order. Only decoding one frame further shows it."""
-        return self._bitstream.may_reorder and bool((np.diff(self.index.packets) > 0).all())
+        return self.bitstream.may_reorder and bool((np.diff(self.index.packets) > 0).all())
 
     def _bytes(self, packet: int) -> memoryview:
         return memoryview(self.packets[packet])
@@ -168,7 +168,7 @@ class Video(Closing):
         return packets
 
     def _index(self) -> FrameIndex:
-        packets, can_be = self.packets, self._bitstream.can_be_keyframe
+        packets, can_be = self.packets, self.bitstream.can_be_keyframe
         keyframes = np.flatnonzero([packet.is_keyframe and can_be(memoryview(packet)) for packet in packets])
         if not packets:
             raise BadImage(RejectCode.EMPTY, "a video with no frames")
@@ -187,13 +187,13 @@ class Video(Closing):
     def _shown(self, timestamps: Ints, first: int) -> Mask:
         """A video cut from a longer one may begin with frames that need what was cut off."""
         is_shown = np.array([not packet.is_discard for packet in self.packets])
-        if self._bitstream.may_hide:
-            is_shown &= [self._bitstream.is_shown(memoryview(packet)) for packet in self.packets]
+        if self.bitstream.may_hide:
+            is_shown &= [self.bitstream.is_shown(memoryview(packet)) for packet in self.packets]
         is_shown[:first] = False
         for at in range(first + 1, len(timestamps)):
             if timestamps[at] >= timestamps[first]:
                 break
-            is_shown[at] &= not self._bitstream.needs_earlier(self._bytes(at), self._bytes(first))
+            is_shown[at] &= not self.bitstream.needs_earlier(self._bytes(at), self._bytes(first))
         return is_shown
 
 

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
+from gdsio.codec.video.bits import Bits
 from gdsio.codec.video.bitstream import NalUnits
 
 _SLICE, _IDR, _SEI, _SPS, _PPS, _DELIMITER, _FILLER = 1, 5, 6, 7, 8, 9, 12
@@ -16,23 +17,23 @@ class H264(NalUnits):
 
     def __init__(self, extradata: bytes) -> None:
         super().__init__(extradata)
-        has_one_sps = self._length_size and extradata[5] & 31 == 1
+        has_one_sps = self.length_size and extradata[5] & 31 == 1
         self._number_bits = _frame_number_bits(memoryview(extradata)[8:]) if has_one_sps else 0
 
     def is_disposable(self, packet: memoryview) -> bool:
-        kinds = {unit[0] for unit in self._units(packet)}  # each with its nal_ref_idc
+        kinds = {unit[0] for unit in self.units(packet)}  # each with its nal_ref_idc
         return kinds - {_SEI, _DELIMITER, _FILLER} == {_SLICE}
 
     def needs_earlier(self, packet: memoryview, keyframe: memoryview) -> bool:
-        return all(unit[0] & 31 != _IDR for unit in self._units(keyframe))
+        return all(unit[0] & 31 != _IDR for unit in self.units(keyframe))
 
     def is_recovery_point(self, keyframe: memoryview) -> bool:
-        has_message = any(unit[:2] == _RECOVERY_POINT for unit in self._units(keyframe))
+        has_message = any(unit[:2] == _RECOVERY_POINT for unit in self.units(keyframe))
         return has_message and self.needs_earlier(keyframe, keyframe)
 
     def without_metadata(self, packet: memoryview) -> bytes:
         """Some cameras write SEI messages of a wrong size."""
-        units, size = list(self._units(packet)), self._length_size
+        units, size = list(self.units(packet)), self.length_size
         if sum(size + len(unit) for unit in units) != len(packet):
             return bytes(packet)
         return self._joined(
@@ -43,7 +44,7 @@ class H264(NalUnits):
         """FFmpeg silently puts a copy of the frame before in the place of a reference frame that was lost."""
         bits, latest = self._number_bits, None
         for place, packet in enumerate(packets):
-            for unit in self._units(packet):
+            for unit in self.units(packet):
                 if (kind := unit[0] & 31) == _SPS:
                     bits = _frame_number_bits(unit)
                 elif kind in (_SLICE, _IDR) and bits:
@@ -56,29 +57,12 @@ class H264(NalUnits):
                     break
         return None
 
-    def _is_parameter_set(self, unit: memoryview) -> bool:
+    def is_parameter_set(self, unit: memoryview) -> bool:
         return unit[0] & 31 in (_SPS, _PPS)
 
 
-class _Bits:
-    """A unit's first bytes. Reading past them raises ValueError."""
-
-    def __init__(self, unit: memoryview, most: int) -> None:
-        payload = bytes(unit[1:most]).replace(b"\0\0\3", b"\0\0")
-        self._value, self._left = int.from_bytes(payload), 8 * len(payload)
-
-    def read(self, count: int) -> int:
-        self._left -= count
-        found = self._value >> self._left
-        self._value -= found << self._left
-        return found
-
-    def golomb(self) -> int:
-        return self.read(2 * (self._left - self._value.bit_length()) + 1) - 1
-
-
 def _frame_number(unit: memoryview, size: int) -> int:
-    bits = _Bits(unit, 16)
+    bits = Bits.of_unit(unit[1:16])
     with contextlib.suppress(ValueError):
         for _ in range(3):  # the first macroblock, the slice's type and its PPS
             bits.golomb()
@@ -87,18 +71,24 @@ def _frame_number(unit: memoryview, size: int) -> int:
 
 
 def _frame_number_bits(sps: memoryview) -> int:
-    """The size of a slice's frame_num, or 0 if gaps in it mean nothing or the SPS is a rare one."""
-    bits = _Bits(sps, 512)
+    return counter_sizes(Bits.of_unit(sps[1:512]))[0]
+
+
+def counter_sizes(sps: Bits) -> tuple[int, int]:
+    """The bits of a slice's frame_num, and of its picture order count if it has one.
+
+    Both are 0 if gaps in frame_num mean nothing, or the SPS is a rare one.
+    """
     with contextlib.suppress(ValueError):
-        profile, _, _ = bits.read(8), bits.read(16), bits.golomb()
+        profile, _, _ = sps.read(8), sps.read(16), sps.golomb()
         if profile not in _SIMPLE_PROFILES:
-            has_separate_planes = bits.golomb() == 3 and bits.read(1)
-            _, _, _, has_scaling_lists = bits.golomb(), bits.golomb(), bits.read(1), bits.read(1)
+            has_separate_planes = sps.golomb() == 3 and sps.read(1)
+            _, _, _, has_scaling_lists = sps.golomb(), sps.golomb(), sps.read(1), sps.read(1)
             if has_separate_planes or has_scaling_lists:
-                return 0
-        size, order_type = bits.golomb() + 4, bits.golomb()
-        if order_type == 0:
-            bits.golomb()
-        _, allows_gaps = bits.golomb(), bits.read(1)
-        return 0 if order_type == 1 or allows_gaps or size > 16 else size
-    return 0
+                return 0, 0
+        size, order_type = sps.golomb() + 4, sps.golomb()
+        order_size = sps.golomb() + 4 if order_type == 0 else 0
+        _, allows_gaps = sps.golomb(), sps.read(1)
+        if not (order_type == 1 or allows_gaps or max(size, order_size) > 16):
+            return size, order_size
+    return 0, 0

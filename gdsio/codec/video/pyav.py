@@ -46,6 +46,14 @@ def decode_frames(
     return [done[packet] for packet in wanted]
 
 
+def decode_keyframe(video: Video, packet: int) -> tuple[Any, int]:
+    """PyAV's frame, which has all that the container and the bitstream say, and the video's orientation."""
+    frames = list(_Decoder(video, [Run([packet], [])], turn=True, bare=False).frames([packet]))
+    if len(frames) != 1 or frames[0].is_corrupt:
+        raise damaged(video.codec, "a keyframe cannot be decoded by itself")
+    return frames[0], _orientation(frames[0])
+
+
 class _Decoder:
     def __init__(self, video: Video, runs: Sequence[Run], turn: bool, bare: bool) -> None:
         self._runs, self._bare, self._previous = runs, bare, -1
@@ -72,7 +80,7 @@ class _Decoder:
         """Frames that are not wanted are checked too, since the wanted ones are made from them."""
         video, expected = self._video, run.shown[::-1]
         video.check(run)
-        for frame in self._frames(run.packets):
+        for frame in self.frames(run.packets):
             is_shown = frame.pts is not None and video.index.is_shown[frame.pts]
             if frame.is_corrupt:
                 which = f"frame {self._number(frame.pts)}" if is_shown else "a hidden frame"
@@ -89,7 +97,7 @@ class _Decoder:
             )
             raise damaged(video.codec, detail)
 
-    def _frames(self, packets: list[int]) -> Iterator[Any]:
+    def frames(self, packets: list[int]) -> Iterator[Any]:
         """Each has its packet's number as its `pts`."""
         video, context = self._video, self._context
         with rejecting(video.codec, "its frames cannot be decoded"):

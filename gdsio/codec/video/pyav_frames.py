@@ -28,23 +28,28 @@ class RgbConverter:
         if not (found := _PLANAR.fullmatch(frame.format.name)):
             raise unsupported(f"a video with {frame.format.name} pixels, which gdsio does not convert")
         layout, bits = found[1], int(found[2] or 8)
-        planes = [colour.to_8_bits(_samples(plane, bits), bits) for plane in frame.planes[:3]]
+        planes = [colour.to_8_bits(samples_of(plane, bits), bits) for plane in frame.planes[:3]]
         if layout.startswith("gbr"):
             return Image.fromarray(np.dstack([planes[2], planes[0], planes[1]]))
         if layout == "gray":  # always full range to FFmpeg
             return Image.fromarray(planes[0]).convert("RGB")
-        matrix = _UNTAGGED if frame.colorspace in _MEANINGLESS else frame.colorspace
-        tags = matrix, frame.color_range == _FULL_RANGE or "j" in layout
+        tags = tags_of(frame)
         weights = colour.weights_of(*tags)
         if not (layout.endswith("420p") and frame.width >= _NARROWEST and _swscale_follows_the_rule(*tags)):
             return Image.fromarray(colour.to_rgb(planes[0], planes[1], planes[2], weights))
-        is_ready = bits == 8 and "a" not in layout and matrix == frame.colorspace
+        is_ready = bits == 8 and "a" not in layout and tags[0] == frame.colorspace
         is_ready = is_ready and not (frame.width % 2 or frame.height % 2 or frame.interlaced_frame)
         return self.by_swscale(frame if is_ready else _frame_of(planes, *tags), frame.width, frame.height)
 
     def by_swscale(self, frame: Any, width: int, height: int) -> Image.Image:
         (plane,) = self._swscale.reformat(frame, format="rgb0", threads=1).planes
         return Image.frombytes("RGB", (width, height), plane, "raw", "RGBX", plane.line_size)
+
+
+def tags_of(frame: Any) -> tuple[int, bool]:
+    """A YUV frame's matrix, and whether it has the full range."""
+    matrix = _UNTAGGED if frame.colorspace in _MEANINGLESS else frame.colorspace
+    return matrix, frame.color_range == _FULL_RANGE or "j" in frame.format.name
 
 
 @functools.cache
@@ -62,10 +67,10 @@ def _frame_of(planes: list[Bytes], matrix: int, is_full_range: bool) -> Any:
     frame = require().VideoFrame(2 * columns, 2 * rows, "yuv420p")
     frame.colorspace, frame.color_range = matrix, 1 + is_full_range
     for plane, samples in zip(frame.planes, planes, strict=True):
-        _samples(plane, 8)[: samples.shape[0], : samples.shape[1]] = samples
+        samples_of(plane, 8)[: samples.shape[0], : samples.shape[1]] = samples
     return frame
 
 
-def _samples(plane: Any, bits: int) -> Array:
+def samples_of(plane: Any, bits: int) -> Array:
     dtype = np.dtype(np.uint8 if bits == 8 else np.uint16)
     return np.ndarray((plane.height, plane.width), dtype, plane, strides=(plane.line_size, dtype.itemsize))

@@ -1,1 +1,1 @@
-"""The pipeline for videos. CPU workers decode them, whichever device the frames are for."""
+"""The pipeline for videos. CPU workers demux them, and decode those that NVDEC does not."""

@@ -17,6 +17,10 @@ def guarded_map(
     return map(_outcome, prefetched(map(pool.submit_guarded, itertools.repeat(task), videos), ahead))
 
 
+def guarded_call(pool: ProcessPool, task: Callable[[Item], Result], video: Item) -> Result | Reason:
+    return _outcome(pool.submit_guarded(task, video))
+
+
 def _outcome(future: Future[Result]) -> Result | Reason:
     try:
         return result_of(future)

@@ -12,6 +12,9 @@ from gdsio._util.columns import Ints, Spans
 from gdsio._util.processes import note_progress
 from gdsio.codec.cpu.bad_images import BadImage, too_large
 from gdsio.codec.video import Video, choose_frames, decode_frames
+from gdsio.codec.video.nvdec.declined import PAST_LIMITS, Declined, require
+from gdsio.codec.video.nvdec.job import Job, prepare
+from gdsio.codec.video.nvdec.library import Abilities
 from gdsio.errors import Reason
 from gdsio.options import Encoding
 from gdsio.pipeline.batches import Converted, RawBatch, ReadRequest
@@ -25,21 +28,27 @@ MAX_CLIP_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class Clip:
-    """A video's chosen frames, a row each. A rejected one has a `reason`, and no frames."""
+    """A video's chosen frames, a row each. Instead it may have a `reason`, or a `job` for NVDEC."""
 
     sidecars: list[bytes]
     reason: Reason | None = None
     frames: Converted | None = None
     indices: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     times: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
+    job: Job | None = None
+    declined: str | None = None  # why it has frames, where a job was asked for
+
+
+Outcome = tuple[Clip, Stats] | Reason  # the second if its worker crashed or hung
 
 
 @dataclass(frozen=True)
 class ClipTask:
-    """Gives packed RGB, or with an `encoding` a file for each distinct frame."""
+    """Gives packed RGB, or with an `encoding` a file for each distinct frame, or with `nvdec` a job."""
 
     recipe: Recipe
     encoding: Encoding | None
+    nvdec: Abilities | None = None
 
     def __call__(self, source: ReadRequest | RawBatch) -> tuple[Clip, Stats]:
         meter = Meter()
@@ -64,7 +73,15 @@ class ClipTask:
                 indices = np.unique(indices)
                 _check_copies(clip.sidecars, len(indices))
             finish = _Finisher(self, raw.seeds, len(indices), meter)
-            files = decode_frames(video, indices, finish, turn=recipe.pixels.orientation == "apply")
+            turn = recipe.pixels.orientation == "apply"
+            if self.nvdec:
+                try:
+                    job = prepare(video, indices, self.nvdec, turn=turn)
+                    finish.check(job.size[::-1] if job.orientation >= 5 else job.size)
+                    return dataclasses.replace(clip, job=job, indices=indices)
+                except Declined as error:
+                    clip = dataclasses.replace(clip, declined=str(error))
+            files = decode_frames(video, indices, finish, turn=turn)
         frames = Converted(Spans.of(files), finish.geometry, [], {})
         return dataclasses.replace(clip, frames=frames, indices=indices, times=video.index.times[indices])
 
@@ -94,6 +111,14 @@ class _Finisher:
             advice = "take fewer, or resize them"
             raise too_large(f"too large: {self._count:,} of its frames come to over 1 GiB; {advice}")
         return data
+
+    def check(self, size: tuple[int, int]) -> None:
+        """Decline for NVDEC what would be refused here, so that it gets the same reason."""
+        try:
+            self._plan(size)
+        except BadImage as error:
+            raise Declined(PAST_LIMITS) from error
+        require(3 * self.geometry["output"].prod(axis=-1).sum() <= MAX_CLIP_BYTES, PAST_LIMITS)
 
     def _plan(self, size: tuple[int, int]) -> Plans:
         plans = Plans(self._recipe, {0: size}, self._seeds, None)

@@ -1,0 +1,25 @@
+"""The one way in which NVDEC fails: it leaves a clip to the CPU, which alone decides what is a reject."""
+
+
+class Declined(Exception):
+    """The message completes "NVDEC does not take ...", and is the same for all clips of a kind."""
+
+
+class Concealed(Declined):
+    """An error was reported, perhaps for another clip under way. The decoder itself is still sound."""
+
+
+DAMAGE = "clips that may be damaged"
+CHANGES = "clips whose size or format changes"
+RARE = "clips with rare features of their codec"
+PAST_LIMITS = "clips past the limits on size"
+NO_MEMORY = "clips too large for the GPU's free memory"
+STOPPED = "clips once it has been stopped"
+INTERLACED = "interlaced clips"
+CUT = "clips that were cut inside an open GOP"
+NO_KEYFRAME = "clips whose keyframes need other frames"
+
+
+def require(condition: object, cause: str) -> None:
+    if not condition:
+        raise Declined(cause)
