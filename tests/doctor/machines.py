@@ -115,6 +115,7 @@ def emulate_in_children(monkeypatch, tree, fault=""):
         from tests import emulator
         from tests.emulator.libraries import kvikio
         emulator.install(types.SimpleNamespace(setattr=setattr, setitem=dict.__setitem__))
+        sys.modules["PyNvVideoCodec"] = None  # its test needs a kernel, and `tree` has no compiler
         system.ROOT = pathlib.Path({str(tree.root)!r})
     """
     site = tree.write("site/sitecustomize.py", textwrap.dedent(start) + textwrap.dedent(fault)).parent

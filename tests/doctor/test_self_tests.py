@@ -12,6 +12,7 @@ import time
 import pytest
 
 import gdsio
+from gdsio.codec.video.nvdec import library as nvdec
 from gdsio.doctor import bench, codec_tests, video_test
 from gdsio.doctor.findings import Plan
 from gdsio.options import Hardware
@@ -177,6 +178,7 @@ def test_a_real_gpu_gets_the_choice_that_convert_makes(where):
         assert named(result, name).status == "ok", named(result, name)
     if re.search(r"\b(A100|H100|H200)\b", named(result, "gpu").found):
         assert "engines work" in named(result, "jpeg-engines").found
+        assert named(result, "nvdec").status == ("ok" if nvdec.is_installed() else "skip")
     assert (named(result, "udev").status == "ok") == os.path.isdir("/run/udev")
     plainly_absent = not has_nvidia_fs() and not cufile_config().wants_p2pdma
     if plainly_absent or where == "/dev/shm":
