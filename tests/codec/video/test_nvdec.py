@@ -106,10 +106,18 @@ def test_only_what_a_frame_needs_is_sent(nvdec):
 
 @pytest.mark.parametrize("codec", CODECS)
 def test_one_decoder_serves_many_sizes(nvdec, made, codec):
-    sizes = [(320, 240), (456, 256), (450, 250), (456, 256), (256, 456), (640, 360), (168, 144), (320, 240)]
+    sizes = [(320, 240), (450, 250), (456, 256), (450, 250), (256, 456), (640, 360), (168, 144), (320, 240)]
     for first, size in enumerate(sizes):
         data = video(3, codec, size=size, first=first)
         assert np.array_equal(nvdec(data), reference(data))
+    assert len(made) == 1
+
+
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+def test_one_decoder_serves_more_references_than_it_was_made_for(nvdec, made, codec):
+    for params in ("ref=1:bframes=0", "ref=16:bframes=8" if codec == "h264" else "ref=6", "ref=2"):
+        data, frames = video(30, codec, params=params, gop=30), [10, 21, 29]
+        assert np.array_equal(nvdec(data, frames), reference(data)[frames])
     assert len(made) == 1
 
 
