@@ -8,10 +8,17 @@ from concurrent.futures import CancelledError, Future
 from typing import Any
 
 from gdsio._util.threads import Closing, Result, Threads
+from gdsio.errors import MachineError
 
 _SMOOTHING = 0.1
 _FIRST_GUESS = 2.0  # how many times as long a core takes, until both have been timed
 _FORGETTING = 0.998  # of the cores' time, for each clip of NVDEC's, so that they are tried again
+
+
+def _cancel(future: Future[Any]) -> None:
+    """`Future.cancel` would not wake a `wait`."""
+    if not future.done():
+        future.set_exception(CancelledError())
 
 
 class Backlog(Closing):
@@ -42,8 +49,16 @@ class Backlog(Closing):
         for on_gpu, take in ((True, self._waiting.popleft), (False, self._waiting.pop)):
             least = 1 if on_gpu else self._worth_a_core()
             while self._running[on_gpu] < self._counts[on_gpu] and len(self._waiting) >= least:
-                self._threads.submit(self._run, on_gpu, *take())
-                self._running[on_gpu] += 1
+                self._start(on_gpu, *take())
+
+    def _start(self, on_gpu: bool, decode: Callable[[bool], Any], future: Future[Any]) -> None:
+        try:
+            task = self._threads.submit(self._run, on_gpu, decode, future)
+        except MachineError as error:
+            future.set_exception(error)
+        else:
+            self._running[on_gpu] += 1
+            task.add_done_callback(lambda _: _cancel(future))  # closing drops a task that has not begun
 
     def _worth_a_core(self) -> float:
         """How many clips must be waiting for the last to be done sooner by a core."""
@@ -70,7 +85,7 @@ class Backlog(Closing):
         with self._lock:
             self._is_stopped = True
             while self._waiting:
-                self._waiting.pop()[1].set_exception(CancelledError())
+                _cancel(self._waiting.pop()[1])
 
     def close(self) -> None:
         self.stop()

@@ -130,7 +130,8 @@ class GpuClipEngine(ClipEngine, GpuEngine):
         for row, clip in self._clips_into(output, source):
             rows = note(row, clip)
             if clip.frames:
-                with self.meter.stage("transform"), self._gpu_lanes.acquire() as stream:
+                needed = 3 * clip.frames.files.buffer.nbytes  # the frames, and a pass of the transform
+                with self.meter.stage("transform"), self._gpu_lanes.acquire(needed) as stream:
                     output.write_transformed(stream, [(rows, clip.frames)])
         return output.images if self.recipe.views else [output.images], output.geometry
 

@@ -55,7 +55,8 @@ class NvdecClips(Closing):
         self._on_cpu = ClipTask(engine.recipe, None)
         self._for_gpu = dataclasses.replace(self._on_cpu, nvdec=abilities)
         self._decoders = DecoderPool(lanes.gpu)
-        threads = max(_THREADS_PER_ENGINE * abilities.engines, _FEWEST_THREADS)
+        engines = abilities.engines if processes.workers else 1  # a DataLoader's workers share them
+        threads = max(_THREADS_PER_ENGINE * engines, _FEWEST_THREADS)
         kept = max(2, processes.workers // 4)  # to demux for NVDEC, and to feed it
         self._backlog = Backlog(threads, max(processes.workers - kept, 0))
         self._ahead = 2 * (threads + processes.workers)
@@ -111,11 +112,9 @@ class NvdecClips(Closing):
         orientations = np.full(len(rows), orientation)
         fits = output.plan(rows, upright_sizes(images.widths, images.heights, orientations))
         require(fits.all(), PAST_LIMITS)
-        views = upright_views(images, orientations)
-        with self._lanes.acquire() as stream:
-            self._lanes.in_groups(
-                output.working_bytes(rows), lambda part: output.write(stream, rows[part], views[part])
-            )
+        views, weights = upright_views(images, orientations), output.working_bytes(rows)
+        with self._lanes.acquire(int(weights.sum())) as stream:
+            self._lanes.in_groups(weights, lambda part: output.write(stream, rows[part], views[part]))
 
     def _note(self, level: int, cause: str) -> None:
         if cause not in self._causes and (len(self._causes) < _MOST_CAUSES or level > logging.INFO):
