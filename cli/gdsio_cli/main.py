@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -53,12 +54,20 @@ def _stop(number: int, _frame: object) -> None:
     raise SystemExit(128 + number)
 
 
+def _unraisable(failure: Any) -> None:
+    """Python ignores an exception in a finaliser, and the handler of a signal can run there."""
+    if isinstance(failure.exc_value, SystemExit) and isinstance(failure.exc_value.code, int):
+        os._exit(failure.exc_value.code)
+    sys.__unraisablehook__(failure)
+
+
 def run() -> None:
     _on_signals(_exit_now)
     protect_streams()
     _start_watchdog()
     from gdsio_cli.commands import dispatch
 
+    sys.unraisablehook = _unraisable
     _on_signals(_stop)
     dispatch()
 

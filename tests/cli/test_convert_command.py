@@ -237,6 +237,17 @@ def test_ctrl_c_during_start_up_prints_no_traceback(photos, module):
     assert (result.returncode, result.stderr.strip()) == (130, "gdsio: stopped by SIGINT")
 
 
+def test_a_signal_during_a_finaliser_still_stops_the_program():
+    script = (
+        "import signal, weakref\n"
+        "from gdsio_cli import commands, main\n"
+        "commands.dispatch = lambda: weakref.finalize(set(), signal.raise_signal, signal.SIGINT)\n"
+        "main.run()"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment())
+    assert (result.returncode, result.stderr.strip()) == (130, "gdsio: stopped by SIGINT")
+
+
 @pytest.mark.parametrize("lost", ["readers", "streams"])
 def test_a_job_outlives_its_output(photos, lost):
     (reader, pipe), (screen, terminal) = os.pipe(), pty.openpty()
