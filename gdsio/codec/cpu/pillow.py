@@ -78,6 +78,8 @@ class BmpFile(PillowFile):
                 image.tile = [tile._replace(args=("1;8", *tile.args[1:]))]
             elif bits != {"1": 1, "L": 8}.get(image.mode, bits):
                 raise unsupported(f"a {bits}-bit BMP with a grey palette, which gdsio does not read")
+        elif image.mode == "1" and Image.__version__.startswith("12."):
+            raise unsupported("a compressed BMP in black and white, which needs Pillow 13")
         return super().load()
 
 
