@@ -1,5 +1,6 @@
 """Which of a pattern's matches belong to an image among them, as `a.xml` does to `a.jpg`."""
 
+import mmap
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -22,7 +23,7 @@ class ImageStems:
     paths: PathTable
     rules: int
     media: Media
-    _others: dict[str, bytearray] = field(default_factory=dict)  # hashes, by kind
+    _others: dict[str, mmap.mmap] = field(default_factory=dict)  # hashes, by kind
     _latest: dict[str, list[str]] = field(default_factory=dict)
 
     def match(self, paths: Iterable[str]) -> Mask:
@@ -36,13 +37,17 @@ class ImageStems:
             self._hash_latest(kind)
 
     def _hash_latest(self, kind: str) -> None:
-        self._others.setdefault(kind, bytearray()).extend(self._digests(self._latest.pop(kind)).tobytes())
+        if (
+            kind not in self._others
+        ):  # unlike the heap, this goes back to the system before the listing's peak
+            self._others[kind] = mmap.mmap(-1, 8 * len(self.paths), mmap.MAP_PRIVATE)
+        self._others[kind].write(self._digests(self._latest.pop(kind)).tobytes())
 
     def matching_others(self) -> Counter[str]:
         """How many of each kind `match`, found without holding the images' hashes."""
         for kind in list(self._latest):
             self._hash_latest(kind)
-        wanted = {kind: np.frombuffer(own, np.uint64) for kind, own in self._others.items()}
+        wanted = {kind: np.frombuffer(own, np.uint64, own.tell() // 8) for kind, own in self._others.items()}
         found = {kind: np.zeros(len(own), bool) for kind, own in wanted.items()}
         for own in wanted.values():
             own.sort()
