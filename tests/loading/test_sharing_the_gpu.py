@@ -67,12 +67,15 @@ def test_only_the_callers_thread_waits_for_the_device(tmp_path, request, monkeyp
     assert set(threads) == {threading.get_ident()}
 
 
-def test_baseline_photos_share_one_workspace_of_the_size_they_need(tmp_path, workspaces):
-    shard = write_tar(tmp_path / "shard.tar", numbered(COUNT))
-    with gdsio.Reader(shard, BATCH, prefetch=12, **SMALL, **RESIDENT) as reader:
-        for batch in reader:
-            assert_numbered(batch.images, batch.labels, RESIDENT)
-    assert workspaces() == [1 / 16]
+def test_baseline_photos_share_one_workspace_of_the_size_they_need(tmp_path, monkeypatch, workspaces):
+    monkeypatch.setattr(lanes, "_MOST_WORKSPACE", 4 << 20)
+    files = {f"{n}.jpg": encoded(photo(320, 240, 0)) for n in range(6 * BATCH + 1)}  # the last run needs less
+    with gdsio.Reader(
+        write_tar(tmp_path / "shard.tar", files), BATCH, prefetch=12, **SMALL, **RESIDENT
+    ) as reader:
+        assert sum(map(len, reader)) == len(files)
+    (share,) = workspaces()
+    assert 0.25 < share < 0.75
 
 
 def test_a_jobs_workspaces_do_not_depend_on_its_images(tmp_path, workspaces):

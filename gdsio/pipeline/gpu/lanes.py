@@ -31,12 +31,13 @@ class Lanes:
         self._idle, self._sizes, self._lock = list(range(LANES)), [0] * LANES, threading.Lock()
 
     @contextlib.contextmanager
-    def acquire(self, needed: int | None = None) -> Iterator[Stream]:
+    def acquire(self, needed: int | None = None, *, largest: bool = False) -> Iterator[Stream]:
         """The idle lane nearest in size. Its workspace grows to `needed` bytes, or by default to the most."""
         wanted = self.workspace if needed is None or self._is_fixed else self._in_steps(int(needed / _FULL))
+        ideal = self.workspace if largest else wanted
         acquire(self._free)
         with self._lock:
-            self._idle.remove(lane := min(self._idle, key=lambda each: abs(self._sizes[each] - wanted)))
+            self._idle.remove(lane := min(self._idle, key=lambda each: abs(self._sizes[each] - ideal)))
         try:
             size = self._sizes[lane] = max(self._sizes[lane], wanted)
             with self.gpu.stream(size, lane) as stream:
@@ -52,7 +53,7 @@ class Lanes:
         """For work that is queued and then detached. Such batches take turns, and so share one workspace."""
         acquire(self._queueing)
         try:
-            with self.acquire(needed) as stream:
+            with self.acquire(needed, largest=True) as stream:
                 yield stream
         finally:
             self._queueing.release()
