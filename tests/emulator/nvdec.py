@@ -31,6 +31,10 @@ def GetDecoderCaps(gpuid, codec, chromaformat, bitdepth):
     return caps | least | {"width_max": 4096, "height_max": 4096}
 
 
+def _in_blocks(size):
+    return [-(-side // 16) for side in size]
+
+
 class CreateDecoder:
     def __init__(
         self, *, gpuid, codec, cudacontext, cudastream, usedevicememory, maxwidth, maxheight, latency
@@ -38,12 +42,16 @@ class CreateDecoder:
         assert usedevicememory and latency.name == ("ZERO" if codec.name in ("H264", "HEVC") else "LOW")
         self._codec, self._stream, self._most = codec, streams.from_handle(cudastream), (maxwidth, maxheight)
         self._packets, self._size, self._pixels = [], None, None
+        self._surface = (0, 0)
         self._memory = cupy.Memory(3 * maxwidth * maxheight)
 
     def setReconfigParams(self, width, height):
         if width > self._most[0] or height > self._most[1]:
             raise RuntimeError("Resize dimensions must be lower than max width and height")
         self._size = width, height
+        # The output surface changes only with the coded size.
+        if self._codec.name not in ("H264", "HEVC") or _in_blocks(self._size) != _in_blocks(self._surface):
+            self._surface = self._size
 
     def GetWidth(self):
         return self._size[0]
@@ -100,4 +108,6 @@ class CreateDecoder:
             np.ndarray((plane.height, plane.width), dtype, plane, strides=(plane.line_size, dtype.itemsize))
             for plane in frame.planes
         )
+        y = y.copy()
+        y[self._surface[1] :], y[:, self._surface[0] :] = 0, 0
         return np.concatenate([y.ravel(), np.dstack([u, v]).ravel()]) << 6 * is_deep

@@ -106,11 +106,18 @@ def test_only_what_a_frame_needs_is_sent(nvdec):
 
 @pytest.mark.parametrize("codec", CODECS)
 def test_one_decoder_serves_many_sizes(nvdec, made, codec):
-    sizes = [(320, 240), (450, 250), (456, 256), (450, 250), (256, 456), (640, 360), (168, 144), (320, 240)]
+    sizes = [(320, 240), (450, 250), (256, 456), (456, 256), (640, 360), (168, 144), (320, 240)]
     for first, size in enumerate(sizes):
         data = video(3, codec, size=size, first=first)
         assert np.array_equal(nvdec(data), reference(data))
     assert len(made) == 1
+
+
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+def test_sizes_that_differ_only_in_their_crop_keep_a_decoder_each(nvdec, made, codec):
+    for size in 2 * [(450, 250), (456, 256)]:
+        assert np.array_equal(nvdec(data := video(3, codec, size=size)), reference(data))
+    assert len(made) == 2
 
 
 @pytest.mark.parametrize("codec", ["h264", "hevc"])

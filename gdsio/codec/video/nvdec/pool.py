@@ -15,6 +15,7 @@ from gdsio.cuda.gpu import Gpu
 
 _SQUARES = (640, 1280, 1920)  # so that one decoder serves many sizes, upright or not
 _MOST_BYTES, _SHARE_OF_FREE_MEMORY = 3 << 30, 1 / 8
+_LARGEST_BLOCK = 64  # to which a coded size is rounded up
 _SECONDS_TO_END = 10.0
 _SURFACES, _FIXED_BYTES = 24, 32 << 20
 
@@ -67,7 +68,7 @@ class DecoderPool:
         require(needed <= self._most_bytes, NO_MEMORY)
         with self._changed:
             while not self._refusal:
-                if fitting := [each for each in self._idle if _fits(each, job)]:
+                if fitting := [each for each, size in self._idle.items() if _fits(each, size, job)]:
                     best = min(fitting, key=lambda each: (self._idle[each] != job.size, each.most_size))
                     del self._idle[best]
                     return best
@@ -99,6 +100,10 @@ def _close(decoders: list[Decoder]) -> None:
         decoder.close(deadline)
 
 
-def _fits(decoder: Decoder, job: Job) -> bool:
+def _fits(decoder: Decoder, last_size: tuple[int, int], job: Job) -> bool:
+    """The library keeps its output surface unless the coded size changes, and would cut a larger frame."""
+    blocks, last_blocks = ([-(-side // _LARGEST_BLOCK) for side in size] for size in (job.size, last_size))
+    if job.size != last_size and blocks == last_blocks:
+        return False
     (width, height), (most_width, most_height) = job.size, decoder.most_size
     return decoder.format == job.format and width <= most_width and height <= most_height
