@@ -37,7 +37,7 @@ PANELS = {
         "DataLoader, all cores": "randaugment/dataloader",
     },
     ("Ten frames of a 720p video", "clips"): {
-        "gdsio, on the CPU": "video 720p/gdsio",
+        "gdsio": "video 720p/gdsio",
         "PyAV, all cores": "video 720p/pyav",
         "OpenCV, all cores": "video 720p/opencv",
     },

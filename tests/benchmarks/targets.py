@@ -42,7 +42,6 @@ AT_LEAST = [
         for codec in ("nvimgcodec", "resident")
         for case in ("weighted", "bucketed")
     ),
-    # Those of a decoder on the GPU, which gdsio does not have.
     *(
         (f"video {size}/gdsio", f"video {size}/{peer}", least)
         for size, least in (("720p", 3), ("256p", 1.5))
