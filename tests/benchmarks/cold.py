@@ -37,7 +37,8 @@ def with_convert(source, dest, **hardware):
     report = gdsio.convert(
         source, dest, resize=256, progress=lambda *_: evicted or evicted.extend(_evicted(source)), **hardware
     )
-    return {"rate": report.steady_images_per_second, "stages": report.stages}
+    rate = report.steady_images_per_second
+    return {"rate": rate, "with_start_up": rate == report.images_per_second, "stages": report.stages}
 
 
 def with_reader(source, shuffle, **hardware):

@@ -33,6 +33,7 @@ def with_gdsio(source, dest, side, cores=None, limit=None, **options):
     (start, cpu_start), (stop, cpu_stop) = marks[0], marks[-1]
     return {
         "rate": report.steady_images_per_second,
+        "with_start_up": report.steady_images_per_second == report.images_per_second,
         "images": report.converted,
         "planned_at": planned_at[0],
         "steady_seconds": round(stop - start, 1),

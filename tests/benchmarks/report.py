@@ -18,6 +18,11 @@ def write(results):
         _cases(results.runs, medians),
         _losses({name: run for name, run in medians.items() if "losses" in run}),
         [f"- FAILED {name}: {cause}" for name, cause in results.failures.items()],
+        [
+            f"- TOO SHORT {name}: its rate includes start-up; raise --images"
+            for name, run in medians.items()
+            if run.get("with_start_up")
+        ],
         [f"- {line}" for line in targets.verdicts(medians)],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"

@@ -74,6 +74,11 @@ def test_an_interrupted_run_continues_to_the_median_of_three(benchmark, monkeypa
     assert texts[1:5] == ["gdsio, nvImageCodec", "500", "Pillow, all cores", "11"]
 
 
+def test_a_job_too_short_for_a_steady_rate_is_named(benchmark, tmp_path):
+    assert benchmark("cold/convert")[0] is None
+    assert "TOO SHORT cold/convert" in (tmp_path / "results.md").read_text()
+
+
 def test_a_failed_case_holds_up_no_other_and_is_tried_again_last(benchmark, monkeypatch):
     answer_with(monkeypatch, {"failed": "no DALI"}, {"rate": 1})
     complaint, results = benchmark("loader/dali", "cold/cat")
