@@ -41,7 +41,8 @@ def test_a_batch_of_clips(folder, device):
     assert batch.keys == ["jump/a", "jump/b", "run/c", "run/d"] and batch.labels.tolist() == [0, 0, 1, 1]
     assert batch.fields == [{"txt": b"a jump"}, {}, {}, {}]
     assert batch.original_sizes.tolist() == [[96, 64], [120, 48], [96, 64], [96, 64]]
-    assert sum(reader.stats["decoded_by"].values()) == 4
+    has_nvdec = device["device"] == "cuda" and "PyNvVideoCodec" in sys.modules
+    assert reader.stats["decoded_by"] == ({"nvdec": 2, "cpu": 2} if has_nvdec else {"cpu": 4})
 
 
 def test_without_resize_each_clip_is_pyavs(folder, clips, device):
