@@ -37,9 +37,8 @@ class ImageStems:
             self._hash_latest(kind)
 
     def _hash_latest(self, kind: str) -> None:
-        if (
-            kind not in self._others
-        ):  # unlike the heap, this goes back to the system before the listing's peak
+        if kind not in self._others:
+            # Unlike the heap, a mapping goes back to the system before the listing's peak.
             self._others[kind] = mmap.mmap(-1, 8 * len(self.paths), mmap.MAP_PRIVATE)
         self._others[kind].write(self._digests(self._latest.pop(kind)).tobytes())
 
