@@ -26,7 +26,13 @@ from typing import Any
 from gdsio._util.threads import Closing, Result, Threads
 from gdsio.errors import MachineError, first_line
 
-_WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_WORKER_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Or glibc gives each image's memory back to the kernel, and the next image faults it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
+}
 _WORKER_PROGRAM = """
 import sys
 from multiprocessing.connection import Connection
