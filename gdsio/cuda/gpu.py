@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gdsio._util.columns import Array, Bytes
+from gdsio._util.columns import Array, Bytes, Spans
 from gdsio._util.threads import waiting
 from gdsio.cuda.buffers import GpuPool, PinnedPool
 from gdsio.cuda.quota import Quota, QuotaError
@@ -33,7 +33,7 @@ class Gpu:
         self._for_callers = GpuPool(for_caller=True, quota=self._quota)
         self._pinned_for_callers = PinnedPool(for_caller=True)
         self._streams: list[tuple[int, Stream]] = []  # with their workspaces
-        self._idle: dict[tuple[str, int], list[Stream]] = defaultdict(list)
+        self._idle: dict[int | None, list[Stream]] = defaultdict(list)  # by lane
         self._lock = threading.Lock()
         with on_device(index):
             self.free_bytes = int(cupy.cuda.runtime.memGetInfo()[0])
@@ -45,7 +45,7 @@ class Gpu:
         A `lane` always gets the same stream, though its workspace grows.
         """
         with self._lock:
-            idle = self._idle[("workspace", workspace) if lane is None else ("lane", lane)]
+            idle = self._idle[lane]
             if not idle:
                 idle.append(Stream(self.index, self.pinned, self._allocator(workspace)))
                 self._streams.append((workspace, idle[0]))
@@ -70,6 +70,13 @@ class Gpu:
     def buffer(self, nbytes: int, *, for_caller: bool = False) -> Array:
         """An aligned buffer that may outlive the current stream's work. Call it inside `stream()`."""
         return self._retry((self._for_callers if for_caller else self._between_stages).take, int(nbytes))
+
+    def upload(self, stream: Stream, spans: Spans, *, for_caller: bool = False) -> Spans:
+        """`spans` on the GPU: as they are, or copied into a `buffer`."""
+        if not spans.on_host:
+            return spans
+        stream.copy(buffer := self.buffer(spans.buffer.nbytes, for_caller=for_caller), spans.buffer)
+        return Spans(buffer, spans.offsets, spans.sizes)
 
     def _retry(self, allocate: Callable[[int], Any], nbytes: int) -> Any:
         for seconds in _PATIENCE_SECONDS:

@@ -37,21 +37,20 @@ def load_aligned(
     sizes = [view.recipe.stack_sizes(counts, buckets) if view.recipe.is_stacked else None for view in views]
     batches: list[tuple[ByName, ByName]] = [({}, {}) for _ in counts]
     for batch, (masks, pairs) in enumerate(batches):
-        rows = (
-            []
-            if batch in ready
-            else [done.outputs.pop(row, None) for row in range(*bounds[batch : batch + 2])]
-        )
-        for field, name in enumerate(recipe.aligned.fields):
-            if batch in ready:
-                by_view = ready[batch][field]
-            else:
-                by_view = [
+        if batch in ready:
+            by_field = ready[batch]
+        else:
+            rows = [done.outputs.pop(row, None) for row in range(*bounds[batch : batch + 2])]
+            by_field = [
+                [
                     _joined(
                         engine, name, view, own and own[batch], [row and row[field][number] for row in rows]
                     )
                     for number, (view, own) in enumerate(zip(views, sizes, strict=True))
                 ]
+                for field, name in enumerate(recipe.aligned.fields)
+            ]
+        for name, by_view in zip(recipe.aligned.fields, by_field, strict=True):
             (masks if recipe.aligned.is_mask(name) else pairs)[name] = by_view if recipe.views else by_view[0]
     return batches, done.reasons
 

@@ -48,12 +48,10 @@ class DecoderChain:
 
     def route(self, raw: RawBatch, window: int) -> RoutedBatch:
         with self._meter.stage("decode"), self._gpu.stream() as stream:
-            files, readable = _to_upload(raw.images, self._most_file_bytes), np.arange(len(raw))
+            files = self._gpu.upload(stream, _to_upload(raw.images, self._most_file_bytes))
+            readable = np.arange(len(raw))
             if raw.reasons:
                 readable = np.delete(readable, list(raw.reasons))
-            if files.on_host:
-                stream.copy(buffer := self._gpu.buffer(files.buffer.nbytes), files.buffer)
-                files = Spans(buffer, files.offsets, files.sizes)
             sidecars = to_host(stream, raw.sidecars, wait=False)  # they arrive with the headers
             routes, rest = self._router.route(stream, files, readable, window)
             jobs = self._on_cpu(stream, raw, rest)

@@ -66,8 +66,8 @@ class _MaskLoader:
         """One field's stacks, by batch and view."""
         gpu = self._lanes.gpu
         with gpu.stream() as stream:
-            stream.copy(buffer := gpu.buffer(files.buffer.nbytes), files.buffer)
-            headers = _DECODER.read_headers(stream, files := Spans(buffer, files.offsets, files.sizes))
+            files = gpu.upload(stream, files)
+            headers = _DECODER.read_headers(stream, files)
             widths, heights = self._geometry["original"][:, 0].T
             fits = (headers["channels"] == 1) & (headers["width"] == widths) & (headers["height"] == heights)
             self._give_up(self._batches[~fits])

@@ -11,7 +11,7 @@ from gdsio._util.columns import Array, Ints, Spans, bounds_of, join_into, round_
 from gdsio._util.threads import Result, Threads, ordered_map, waiting
 from gdsio.cuda.buffers import ALIGNMENT
 from gdsio.cuda.gpu import Gpu
-from gdsio.cuda.stream import Stream, on_device
+from gdsio.cuda.stream import on_device
 from gdsio.errors import MachineError, Reason
 from gdsio.storage.gds_probe.routes import ReadRoutes
 from gdsio.storage.local import checked_reads, gpu_checksums, posix_reads
@@ -70,14 +70,9 @@ class GpuReader:
             failures |= failed
             spans = Spans(buffer, offsets, ranges.sizes)
             if len(checked := np.flatnonzero(is_checked)):
-                failures |= checked_reads.mismatches(ranges, checked, self._crcs_of(stream, spans[checked]))
+                crcs = gpu_checksums.crcs_of(stream, self._gpu.upload(stream, spans[checked]))
+                failures |= checked_reads.mismatches(ranges, checked, crcs)
         return spans, failures, routes + Counter(compat=small_bytes)
-
-    def _crcs_of(self, stream: Stream, spans: Spans) -> Ints:
-        if spans.on_host:
-            stream.copy(buffer := self._gpu.buffer(spans.buffer.nbytes), spans.buffer)
-            spans = Spans(buffer, spans.offsets, spans.sizes)
-        return gpu_checksums.crcs_of(stream, spans)
 
     def _read_through_host(self, ranges: Ranges) -> tuple[Spans, Failures, Counter[str]]:
         """For sources that bring their own read function."""
@@ -85,9 +80,7 @@ class GpuReader:
             spans, failures = ranges.read()
         if self._to_gpu:
             with self._gpu.stream() as stream:
-                buffer = self._gpu.buffer(spans.buffer.nbytes, for_caller=self._for_caller)
-                stream.copy(buffer, spans.buffer)
-            spans = Spans(buffer, spans.offsets, spans.sizes)
+                spans = self._gpu.upload(stream, spans, for_caller=self._for_caller)
         return spans, failures, Counter(compat=spans.buffer.nbytes)
 
     def _read_large(self, reads: Ranges, buffer: Array, positions: Ints) -> tuple[Failures, Counter[str]]:
