@@ -6,6 +6,8 @@ from functools import partial
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gdsio._util.columns import Bytes
 from gdsio._util.text import native
 from gdsio._util.threads import Result
@@ -20,8 +22,7 @@ NO_VERSION = 0  # the server sends neither an ETag nor a time
 
 _HEAD_BYTES, _LAST_CHARACTER = 512, "\U0010fffd"
 _MOST_TRANSFERS = 4
-# A longer reply is taken in pieces, so that it is never held twice, and is copied within the CPU's cache.
-_PIECE_BYTES = 256 << 10
+_LONG_COPY = 256 << 10
 _RESTART = "put it back, or start again (for a job, use overwrite)"
 
 
@@ -92,23 +93,23 @@ def fetch(url: str, access: Access, listed: Object, offset: int, target: Bytes) 
 
 
 def _get(url: str, access: Access, listed: Object, offset: int, target: Bytes) -> None:
-    (store, key), size, done = open_store(url, access), len(target), 0
+    (store, key), size = open_store(url, access), len(target)
     try:
         reply = store.native.get(
             key, options={"range": (offset, offset + size)} if size < listed.size else None
         )
         if _version(meta := reply.meta) != listed.version:
             raise _replaced(url)
-        if meta["size"] == listed.size and size > _PIECE_BYTES:
-            for chunk in reply.stream(_PIECE_BYTES):
-                target[done : done + len(chunk)] = memoryview(chunk)[: max(0, size - done)]
-                done += len(chunk)
-        elif meta["size"] == listed.size and (done := len(data := reply.bytes())) == size:
-            target.data[:] = data
+        # `stream` would hold less of the reply at once, but it clears and fills each piece under the GIL.
+        data = reply.bytes() if meta["size"] == listed.size else None
     except BaseException as error:
         store.fail(error, url)
-    if done != size:
+    if data is None or len(data) != size:
         raise TransferError(f"cannot read {url}: the server sent another size than was listed or asked for")
+    if size < _LONG_COPY:
+        target.data[:] = data
+    else:  # NumPy releases the GIL
+        target[:] = np.frombuffer(data, np.uint8)
 
 
 def _replaced(url: str) -> ConflictError:
