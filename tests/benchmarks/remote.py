@@ -11,6 +11,7 @@ is read while another is served.
 
 import argparse
 import contextlib
+import functools
 import itertools
 import json
 import multiprocessing
@@ -24,10 +25,11 @@ import numpy as np
 import psutil
 
 import gdsio
+from gdsio._util.processes import usable_cores
 from gdsio.loading.blocks import BLOCKS_PER_WINDOW, WINDOW_BYTES
 from tests.benchmarks.measuring import BATCH
 from tests.outputs import write_tar
-from tests.remote.minio import INSTALL, Minio, find_program
+from tests.remote.minio import INSTALL, Bucket, Minio, find_program
 
 TARGET, MOST_GROWTH = 0.8, 1.1
 THREADS, FIGURES = (4, 8, 16, 32, 64), ("gdsio", "gdsio_cpu", "obstore", "obstore_cpu")
@@ -35,25 +37,34 @@ IMAGE_BYTES, PER_TAR, LOOSE = 110_000, 1000, 2000
 LONG_READ, BLOCK = 8 << 20, WINDOW_BYTES // BLOCKS_PER_WINDOW
 
 
-def upload(bucket, folder, gib):
-    """Indexed tars and loose files of noise. Returns the tars' sizes, and where each image lies."""
-    draw, tars, images = np.random.default_rng(0), {}, []
+def upload_part(name, endpoint, folder, number, parts):
+    """An indexed tar of noise, and a share of the loose files. Returns its key, size and images."""
+    bucket, draw, members = Bucket(name, endpoint), np.random.default_rng(number), {}
     noise = draw.bytes(2 * IMAGE_BYTES)
-    for number in range(max(1, round(gib * 2**30 / (IMAGE_BYTES * PER_TAR)))):
-        sizes = draw.integers(IMAGE_BYTES // 2, IMAGE_BYTES * 3 // 2, PER_TAR).tolist()
-        members = {}
-        for row, size in enumerate(sizes):
-            members |= {f"{number}-{row}.jpg": noise[:size], f"{number}-{row}.cls": b"7"}
-        tar = write_tar(folder / "shard.tar", members)
-        gdsio.inspect(tar, write_index=True, workers=1)
-        for suffix in (".tar", ".idx"):
-            bucket.upload(tar.with_suffix(suffix), f"tars/{number:04}{suffix}")
-        tars[key := f"tars/{number:04}.tar"] = tar.stat().st_size
-        lines = tar.with_suffix(".idx").read_text().splitlines()[1:]
-        images += [(key, *map(int, line.split()[1:3])) for line in lines]
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda row: bucket.put(f"loose/{row}.jpg", noise[:IMAGE_BYTES]), range(LOOSE)))
-    return tars, [images[row] for row in draw.permutation(len(images))]
+    for row, size in enumerate(draw.integers(IMAGE_BYTES // 2, IMAGE_BYTES * 3 // 2, PER_TAR).tolist()):
+        members |= {f"{number}-{row}.jpg": noise[:size], f"{number}-{row}.cls": b"7"}
+    tar = write_tar(folder / f"{number:04}.tar", members)
+    gdsio.inspect(tar, write_index=True, workers=1)
+    key, size, index = f"tars/{tar.name}", tar.stat().st_size, tar.with_suffix(".idx")
+    for path in (tar, index):
+        bucket.upload(path, f"tars/{path.name}")
+    tar.unlink()
+    for row in range(number, LOOSE, parts):
+        bucket.put(f"loose/{row}.jpg", noise[:IMAGE_BYTES])
+    return key, size, [(key, *map(int, line.split()[1:3])) for line in index.read_text().splitlines()[1:]]
+
+
+def upload(bucket, folder, gib):
+    """Returns the tars' sizes, and where each image lies, in random order."""
+    count = max(1, round(gib * 2**30 / (IMAGE_BYTES * PER_TAR)))
+    work = functools.partial(
+        upload_part, bucket.url.removeprefix("s3://"), bucket.endpoint, folder, parts=count
+    )
+    with ProcessPoolExecutor(usable_cores(), multiprocessing.get_context("spawn")) as pool:
+        parts = list(pool.map(work, range(count)))
+    images = [image for *_, own in parts for image in own]
+    order = np.random.default_rng(0).permutation(len(images))
+    return {key: size for key, size, _ in parts}, [images[row] for row in order]
 
 
 def blocks_of(images):
