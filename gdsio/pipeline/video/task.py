@@ -11,6 +11,7 @@ from PIL import Image
 from gdsio._util.columns import Ints, Spans
 from gdsio._util.processes import note_progress
 from gdsio.codec.cpu.bad_images import BadImage, too_large
+from gdsio.codec.cpu.metadata import upright_size
 from gdsio.codec.video import Video, choose_frames, decode_frames
 from gdsio.codec.video.nvdec.declined import PAST_LIMITS, Declined, require
 from gdsio.codec.video.nvdec.job import Job, prepare
@@ -77,7 +78,7 @@ class ClipTask:
             if self.nvdec:
                 try:
                     job = prepare(video, indices, self.nvdec, turn=turn)
-                    finish.check(job.size[::-1] if job.orientation >= 5 else job.size)
+                    finish.check(upright_size(job.size, job.orientation))
                     return dataclasses.replace(clip, job=job, indices=indices)
                 except Declined as error:
                     clip = dataclasses.replace(clip, declined=str(error))
