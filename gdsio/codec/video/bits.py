@@ -5,7 +5,7 @@ class Bits:
     """Reading past the end raises ValueError."""
 
     def __init__(self, data: bytes | memoryview) -> None:
-        self._value, self._left = int.from_bytes(data), 8 * len(data)
+        self._value, self.left = int.from_bytes(data), 8 * len(data)
 
     @classmethod
     def of_unit(cls, part: memoryview) -> "Bits":
@@ -13,10 +13,10 @@ class Bits:
         return cls(bytes(part).replace(b"\0\0\3", b"\0\0"))
 
     def read(self, count: int) -> int:
-        self._left -= count
-        found = self._value >> self._left
-        self._value -= found << self._left
+        self.left -= count
+        found = self._value >> self.left
+        self._value -= found << self.left
         return found
 
     def golomb(self) -> int:
-        return self.read(2 * (self._left - self._value.bit_length()) + 1) - 1
+        return self.read(2 * (self.left - self._value.bit_length()) + 1) - 1

@@ -104,10 +104,10 @@ class NalUnits(Bitstream, abc.ABC):
         return b"".join(len(unit).to_bytes(self.length_size) + unit for unit in units)
 
     def units(self, packet: memoryview) -> Iterator[memoryview]:
-        """Those of two bytes or more. None are found in a packet with start codes."""
+        """Up to the first that is cut or under two bytes. None are found in a packet with start codes."""
         at = 0
         while self.length_size and (start := at + self.length_size) < len(packet):
             at = start + int.from_bytes(packet[at:start])
-            if len(unit := packet[start:at]) < 2:
+            if not start + 2 <= at <= len(packet):
                 return
-            yield unit
+            yield packet[start:at]

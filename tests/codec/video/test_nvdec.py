@@ -14,7 +14,7 @@ from gdsio.codec.video.nvdec import declined, pool, session
 from gdsio.codec.video.nvdec.declined import Declined
 from tests import videos
 from tests.codec.video import test_frames
-from tests.codec.video.decoding import Nvdec, decoded, packet_spans
+from tests.codec.video.decoding import Nvdec, decoded, opened, packet_spans, refusal
 from tests.codec.video.test_bad_videos import mutants
 from tests.videos import number_in, pyav, reference, remuxed
 
@@ -226,6 +226,51 @@ def test_a_frame_that_ends_in_zeros_is_declined(nvdec, codec):
     with pytest.raises(Declined, match="damaged"):
         nvdec(holed, [11])
     assert np.array_equal(nvdec(holed, [16, 28]), reference(data)[[16, 28]])
+
+
+@pytest.mark.parametrize(
+    ("codec", "place", "bit"),
+    [
+        pytest.param("h264", 2, 6, id="H.264, a unit longer than its packet"),
+        pytest.param("h264", 5, 2, id="H.264, too many references"),
+        pytest.param("h264", 8, 2, id="H.264, a quantiser out of range"),
+        pytest.param("hevc", 2, 6, id="HEVC, a unit longer than its packet"),
+        pytest.param("hevc", 8, 0, id="HEVC, a P-frame with no reference"),
+        pytest.param("hevc", 9, 2, id="HEVC, no candidates for merging"),
+    ],
+)
+def test_a_broken_slice_header_never_reaches_nvdec(nvdec, codec, place, bit):
+    data = bytearray(video(codec=codec))
+    data[packet_spans(bytes(data))[1].start + place] ^= 1 << bit
+    assert refusal(data).code == "damaged"
+    with pytest.raises(Declined, match="damaged"):
+        nvdec.job(data)
+
+
+def vp9_parts(data, number):
+    """Where a frame's compressed header and its first tile begin, by FFmpeg's trace of its header."""
+    av = pyav()
+    with opened(data) as clip, av.logging.Capture() as lines:
+        trace, level = av.BitStreamFilterContext("trace_headers", clip.stream), av.logging.get_level()
+        av.logging.set_level(av.logging.INFO)
+        for packet in clip.packets[: number + 1]:
+            trace.filter(packet)
+        av.logging.set_level(level)
+    bit, *_, size = [line.split() for _, _, line in lines if "header_size_in_bytes" in line][-1]
+    start = packet_spans(data)[number].start + -(-(int(bit) + 16) // 8)
+    return start, start + int(size)
+
+
+@pytest.mark.parametrize("part", ["header's size", "header's marker", "tile's size", "tile's marker"])
+def test_broken_vp9_framing_never_reaches_nvdec(nvdec, part):
+    data = video(3, "vp9", size=(640, 144))  # two tiles
+    assert np.array_equal(nvdec(data), reference(data))
+    header, tile = vp9_parts(data, 2)
+    place = {"header's size": header - 2, "header's marker": header, "tile's size": tile}.get(part, tile + 4)
+    broken = data[:place] + b"\xff" + data[place + 1 :]
+    assert refusal(broken).code == "damaged"
+    with pytest.raises(Declined, match="damaged"):
+        nvdec.job(broken)
 
 
 def test_an_error_that_is_concealed_in_an_unwanted_frame_is_noticed(nvdec, made):

@@ -6,7 +6,7 @@ from gdsio.codec.video.bits import Bits
 from gdsio.codec.video.nvdec.declined import CUT, DAMAGE, NO_KEYFRAME, RARE, require
 from gdsio.codec.video.nvdec.syntax import Order, Syntax, sized_units, unwrapped
 
-_PPS, _IDR, _CRA = 34, (19, 20), 21
+_PPS, _IDR, _CRA, _INTRA = 34, (19, 20), 21, 2
 _KEYFRAMES, _RASL = range(16, 22), (8, 9)
 _COUNTED_FROM = (1, 3, 5, *_KEYFRAMES)  # those of the lowest layer, by later frames' order counts
 _MOST_SETS, _MOST_REFERENCES = 64, 16
@@ -69,7 +69,7 @@ class HevcSyntax(Syntax):
         require(not starts_run or kind in _KEYFRAMES, NO_KEYFRAME)
         is_first, _, parameters = bits.read(1), bits.read(kind in _KEYFRAMES), bits.golomb()
         require(is_first and self._order_bits and parameters in self._extra_bits, DAMAGE)
-        _, _ = bits.read(self._extra_bits[parameters]), bits.golomb()
+        _, slice_type = bits.read(self._extra_bits[parameters]), bits.golomb()
         low = 0 if kind in _IDR else bits.read(self._order_bits)
         if starts_run or (kind in _KEYFRAMES and kind != _CRA):
             self._restarts, self._previous, self._kept = self._restarts + 1, low, set()
@@ -78,6 +78,7 @@ class HevcSyntax(Syntax):
             references = self._references_of_slice(bits)
             needed = {count + distance for distance, is_used in references.items() if is_used}
             require(needed <= self._kept, CUT if kind in _RASL else DAMAGE)
+            require(needed or slice_type == _INTRA, DAMAGE)
             self._kept &= {count + distance for distance in references}
         self._kept.add(count)
         if kind in _COUNTED_FROM and slices[0][1] == 1:

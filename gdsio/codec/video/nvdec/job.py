@@ -12,7 +12,7 @@ from gdsio.codec.cpu.bad_images import BadImage
 from gdsio.codec.video import colour, limits
 from gdsio.codec.video.demuxing import Video
 from gdsio.codec.video.index import Run
-from gdsio.codec.video.nvdec import annex_b, av1, vp9
+from gdsio.codec.video.nvdec import annex_b, av1, headers, vp9
 from gdsio.codec.video.nvdec.declined import DAMAGE, INTERLACED, Declined, require
 from gdsio.codec.video.nvdec.library import CODECS, Abilities, Format
 from gdsio.codec.video.pyav import decode_keyframe
@@ -82,7 +82,7 @@ def _runs(video: Video, runs: Sequence[Run]) -> list[list[Packet]]:
     packets = []
     for run in runs:
         video.check(run)
-    for packet in _PACKETS[video.codec].packets_of(video, runs):
+    for packet in headers.checked(video, _PACKETS[video.codec].packets_of(video, runs)):
         require(_HOLE not in packet, DAMAGE)
         packets.append(packet)
         note_progress()
