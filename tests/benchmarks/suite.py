@@ -91,11 +91,14 @@ class Suite:
             yield f"containers/{codec} snappy", loader, snappy, full
 
     def _video(self):
-        timed = {"seconds": 3 * self._timed["seconds"], "device": "cuda" if self._has_gpu else "cpu"}
+        device = {"device": "cuda" if self._has_gpu else "cpu"}
+        timed = device | {"seconds": 1.5 * self._timed["seconds"]}
         for size in ("720p", "256p"):
             for name in ("pyav", "opencv"):
                 yield f"video {size}/{name}", "video.with_dataloader", Data(size), timed | {"name": name}
             yield f"video {size}/gdsio", "video.with_reader", Data(size), timed
+            yield f"video {size}/gdsio on 4 cores", "video.with_reader", Data(size), timed | {"cores": 4}
+        yield "video memory/gdsio", "video.one_epoch", Data("mixed clips"), device
 
     def _converting(self):
         tars, camera, peer = self._tars, self._part("camera", 100), _SMALL | {"limit": self._images // 4}

@@ -81,6 +81,10 @@ AT_MOST = [
     ("mix/resident 10x:gpu_gib", "mix/resident:gpu_gib", 1.1),
     ("memory/cpu 10x:working_gib", "memory/cpu:working_gib", 1.1),
     *((f"rows/parquet 10x:{kind}", f"rows/parquet:{kind}", 1.1) for kind in ("working_gib", "gpu_gib")),
+    *(
+        (f"video memory/gdsio:{kind}:late", f"video memory/gdsio:{kind}:early", 1.1)
+        for kind in ("host_mib", "gpu_mib")
+    ),
 ]
 PLANNING_BYTES = 300  # a sample, at the peak of planning or resuming a million or more
 # Of setting up weights or buckets: for ten million samples, and for each.

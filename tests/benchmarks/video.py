@@ -1,18 +1,16 @@
 """Ten frames spread over 300-frame H.264 clips and resized to 224, by gdsio, PyAV and OpenCV.
 
-    python -m tests.benchmarks.video WORK_FOLDER [--only cpu,memory] [--device cuda]
+    python -m tests.benchmarks.video WORK_FOLDER
 
-`cpu` is the CPU time for a clip in one process, which other work changes little. It exits with 1 if `memory`
-grows. Clips a second, beside a DataLoader with a worker for each core, are cases of `tests.benchmarks.run`.
+That prints the CPU time for a clip in one process, which other work changes little. Clips a second, beside a
+DataLoader with a worker for each core, and memory over a long run are cases of `tests.benchmarks.run`.
 """
 
 import argparse
 import functools
 import itertools
-import json
 import os
 import statistics
-import sys
 import time
 from pathlib import Path
 
@@ -27,14 +25,16 @@ from gdsio._util.processes import usable_cores
 from gdsio.loading.settings import ImageSettings
 from gdsio.pipeline.batches import RawBatch
 from gdsio.pipeline.video.task import ClipTask
-from tests.benchmarks.measuring import in_rounds, rate_for, run_case
+from tests.benchmarks.measuring import in_rounds, rate_for
 
 SIZES = {"720p": (1280, 720), "256p": (456, 256)}
 GOPS = (250, 30)  # x264's default, and a camera's
 LENGTH, FRAMES, SIDE, BATCH = 300, 10, 224, 8
-WARM_UP_BATCHES = 32  # twice what a reader has under way with NVDEC
+RUN_BATCHES, WARM_UP_RUNS = 4, 6  # a reader with NVDEC delivers so many at once, and has four runs under way
+PEER_BATCH = 2  # which costs a DataLoader nothing here, and keeps its rounds short
 OPTIONS = {"frames": FRAMES, "resize": SIDE, "fit": "stretch"}
-CLIPS, MOST_GROWTH = 10_000, 1.1  # of memory, from a tenth of so many clips
+MIXED_SIZES = [(1280, 720), (456, 256), (256, 456), (340, 256), (320, 240), (176, 100)]
+MIXED_CLIPS, MIXED_LENGTH = 10_000, 2
 
 
 def encode(path, size, gop, length=LENGTH):
@@ -147,56 +147,56 @@ def make_clips(folder, size):
     listing(folder / "clips.txt", [clip_at(folder, SIZES[size], GOPS[0])], 100_000)
 
 
+def make_mixed_clips(folder):
+    folder.mkdir()
+    clips = [clip_at(folder, size, GOPS[0], MIXED_LENGTH) for size in MIXED_SIZES]
+    listing(folder / "clips.txt", clips, MIXED_CLIPS)
+
+
 def with_dataloader(source, name, device, seconds):
     from torch.utils.data import DataLoader
 
     clips, workers = _Clips(str(next(Path(source).glob("*.mp4"))), OTHERS[name]), usable_cores()
-    loader = DataLoader(clips, BATCH, num_workers=workers, pin_memory=device != "cpu")
+    loader = DataLoader(clips, PEER_BATCH, num_workers=workers, pin_memory=device != "cpu")
     counts = (len(batch.to(device)) for batch in loader)
     return {"rate": rate_for(seconds, in_rounds(counts, workers), warm_up=1)}
 
 
-def with_reader(source, device, seconds):
+def with_reader(source, device, seconds, cores=None):
+    if cores:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     with gdsio.Reader(Path(source, "clips.txt"), BATCH, device=device, **OPTIONS) as reader:
-        rate = rate_for(seconds, map(len, reader), warm_up=WARM_UP_BATCHES)
+        rate = rate_for(seconds, in_rounds(map(len, reader), RUN_BATCHES), warm_up=WARM_UP_RUNS)
     return {"rate": rate, "decoded_by": reader.stats["decoded_by"]}
 
 
+def _held_bytes(device):
+    """By this process and its workers, and on the whole GPU."""
+    own, free, total = psutil.Process(), 0, 0
+    if device != "cpu":
+        import cupy
+
+        free, total = cupy.cuda.runtime.memGetInfo()
+    return sum(each.memory_info().rss for each in [own, *own.children()]), total - free
+
+
 def one_epoch(source, device):
-    """With the median memory of this process and its workers, in the second tenth and in the last."""
-    own, sizes = psutil.Process(), []
-    with gdsio.Reader(source, BATCH, device=device, shuffle=True, **OPTIONS) as reader:
-        for _ in reader:
-            sizes.append(sum(each.memory_info().rss for each in [own, *own.children()]))
-    tenths = [round(np.median(part) / 2**20) for part in np.array_split(sizes, 10)]
-    return {"early_mib": tenths[1], "late_mib": tenths[-1]}
-
-
-def memory(folder, device):
-    sizes = [(1280, 720), (456, 256), (256, 456), (340, 256), (320, 240), (176, 100)]
-    clips = [clip_at(folder, size, GOPS[1], FRAMES) for size in sizes]
-    sources = (listing(folder / "memory.txt", clips, count) for count in (CLIPS // 10, CLIPS))
-    return [run_case("video.one_epoch", source=source, device=device) for source in sources]
+    """With the median memory in the second tenth of the epoch, and in the last."""
+    options, started = OPTIONS | {"frames": MIXED_LENGTH, "shuffle": True}, time.perf_counter()
+    with gdsio.Reader(Path(source, "clips.txt"), BATCH, device=device, **options) as reader:
+        sizes = [_held_bytes(device) for step, _ in enumerate(reader) if not step % 25]
+    tenths = np.array([np.median(part, axis=0) for part in np.array_split(sizes, 10)]) / 2**20
+    host, gpu = ({"early": round(each[1]), "late": round(each[-1])} for each in tenths.T)
+    rate = MIXED_CLIPS / (time.perf_counter() - started)
+    return {"host_mib": host, "gpu_mib": gpu, "rate": rate, "decoded_by": reader.stats["decoded_by"]}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", default="cpu,memory")
-    parser.add_argument("--device", default="cpu")
-    options, missed = parser.parse_args(), []
-    (folder := options.folder.resolve()).mkdir(parents=True, exist_ok=True)
-    for name, size in SIZES.items():
-        for gop in GOPS if "cpu" in options.only else ():
-            print(
-                f"{name}, GOP {gop}, CPU ms a clip:", cpu_milliseconds(clip_at(folder, size, gop)), flush=True
-            )
-    if "memory" in options.only:
-        few, many = memory(folder, options.device)
-        print(json.dumps(few), json.dumps(many), sep="\n")
-        missed += ["flat host memory"] * (many["late_mib"] > MOST_GROWTH * many["early_mib"])
-        missed += ["flat GPU memory"] * (many["gpu_gib"] > MOST_GROWTH * few["gpu_gib"])
-    sys.exit(f"missed: {', '.join(missed)}" if missed else 0)
+    (folder := parser.parse_args().folder.resolve()).mkdir(parents=True, exist_ok=True)
+    for (name, size), gop in itertools.product(SIZES.items(), GOPS):
+        print(f"{name}, GOP {gop}, CPU ms a clip:", cpu_milliseconds(clip_at(folder, size, gop)), flush=True)
 
 
 if __name__ == "__main__":

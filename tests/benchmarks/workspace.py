@@ -73,6 +73,10 @@ def _build(folder, kind, photos, count):
             from tests.benchmarks import video
 
             video.make_clips(folder, kind)
+        case "mixed clips":
+            from tests.benchmarks import video
+
+            video.make_mixed_clips(folder)
         case _:
             raise ValueError(f"no dataset is called {kind}")
 
