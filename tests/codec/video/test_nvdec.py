@@ -247,6 +247,14 @@ def test_a_broken_slice_header_never_reaches_nvdec(nvdec, codec, place, bit):
         nvdec.job(data)
 
 
+def test_frames_with_checksums_are_left_to_the_cpu_to_verify(nvdec):
+    data = bytearray(video(codec="hevc", params="hash=1"))
+    data[packet_spans(bytes(data))[1].start + 100] ^= 1
+    assert refusal(data).code == "damaged"
+    with pytest.raises(Declined, match="checksums"):
+        nvdec.job(data)
+
+
 def vp9_parts(data, number):
     """Where a frame's compressed header and its first tile begin, by FFmpeg's trace of its header."""
     av = pyav()

@@ -10,6 +10,7 @@ class Concealed(Declined):
 
 
 DAMAGE = "clips that may be damaged"
+CHECKSUMS = "clips with checksums of their frames, which it cannot verify"
 CHANGES = "clips whose size or format changes"
 RARE = "clips with rare features of their codec"
 PAST_LIMITS = "clips past the limits on size"

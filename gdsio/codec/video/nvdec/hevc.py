@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from gdsio.codec.video.bits import Bits
-from gdsio.codec.video.nvdec.declined import CUT, DAMAGE, NO_KEYFRAME, RARE, require
+from gdsio.codec.video.nvdec.declined import CHECKSUMS, CUT, DAMAGE, NO_KEYFRAME, RARE, require
 from gdsio.codec.video.nvdec.syntax import Order, Syntax, sized_units, unwrapped
 
 _PPS, _IDR, _CRA, _INTRA = 34, (19, 20), 21, 2
 _KEYFRAMES, _RASL = range(16, 22), (8, 9)
 _COUNTED_FROM = (1, 3, 5, *_KEYFRAMES)  # those of the lowest layer, by later frames' order counts
+_SUFFIX_SEI, _MD5 = 40, bytes([132, 49, 0])  # the message's type, its size, and the kind of hash
 _MOST_SETS, _MOST_REFERENCES = 64, 16
 
 _References = dict[int, bool]  # the distances to the frames that are kept, and whether this frame uses each
@@ -25,7 +26,9 @@ class HevcSyntax(Syntax):
 
     def kind(self, unit: memoryview) -> int:
         require(not (unit[0] & 1 or unit[1] >> 3), RARE)  # further layers, as in stereo
-        return unit[0] >> 1
+        kind = unit[0] >> 1
+        require(kind != _SUFFIX_SEI or unit[2:5] != _MD5, CHECKSUMS)
+        return kind
 
     def record_units(self, record: memoryview) -> Iterator[memoryview]:
         at = 23
