@@ -9,7 +9,7 @@ import numpy as np
 from gdsio._util.columns import Array, Ints, Records, Spans
 from gdsio.errors import Reason
 from gdsio.options import ArrayFormat, Encoding
-from gdsio.pipeline.batches import Loaded, RawBatch, ReadRequest, Reasons
+from gdsio.pipeline.batches import Converted, Loaded, RawBatch, ReadRequest, Reasons
 from gdsio.pipeline.choice import Choice
 from gdsio.pipeline.cpu.arrays import HostArrays
 from gdsio.pipeline.cpu.engine import CpuEngine
@@ -24,6 +24,11 @@ from gdsio.transform.rng import Seeds, view_seeds
 
 _Note = Callable[[int, Clip], Ints]  # records a row's clip, and gives the rows of its frames
 _CLIPS_PER_RUN = 32  # four runs are under way, which keeps NVDEC busy while a core decodes a large clip
+_UPLOAD_BYTES = 8 << 20  # of CPU workers' clips together, which takes little more Python than one
+
+
+def _size_of(clips: list[tuple[Ints, Converted]]) -> int:
+    return sum(frames.files.buffer.nbytes for _, frames in clips)
 
 
 def _each_video(source: BatchInput) -> Iterator[BatchInput]:
@@ -127,13 +132,23 @@ class GpuClipEngine(ClipEngine, GpuEngine):
         self, source: BatchInput, note: _Note, seeds: Seeds, form: ArrayFormat, counts: list[int]
     ) -> tuple[list[list[Array]], Records]:
         output = Arrays(self, self._gpu_lanes, RawBatch.of_images(Spans.of([]), seeds), form, counts)
+        held: list[tuple[Ints, Converted]] = []
         for row, clip in self._clips_into(output, source):
             rows = note(row, clip)
             if clip.frames:
-                needed = 3 * clip.frames.files.buffer.nbytes  # the frames, and a pass of the transform
-                with self.meter.stage("transform"), self._gpu_lanes.acquire(needed) as stream:
-                    output.write_transformed(stream, [(rows, clip.frames)])
+                held.append((rows, clip.frames))
+                if _size_of(held) >= _UPLOAD_BYTES:
+                    self._upload(output, held)
+        if held:
+            self._upload(output, held)
         return output.images if self.recipe.views else [output.images], output.geometry
+
+    def _upload(self, output: Arrays, held: list[tuple[Ints, Converted]]) -> None:
+        """Empties `held`."""
+        needed = 3 * _size_of(held)  # the frames, and a pass of the transform
+        with self.meter.stage("transform"), self._gpu_lanes.acquire(needed) as stream:
+            output.write_transformed(stream, held)
+        held.clear()
 
     def _clips_into(self, output: Arrays, source: BatchInput) -> Iterator[tuple[int, Clip]]:
         if not self._nvdec:
