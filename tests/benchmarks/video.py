@@ -22,6 +22,7 @@ from PIL import Image, ImageFilter
 import gdsio
 from gdsio._util.columns import Spans
 from gdsio._util.processes import usable_cores
+from gdsio._util.threads import Threads, ordered_map
 from gdsio.loading.settings import ImageSettings
 from gdsio.pipeline.batches import RawBatch
 from gdsio.pipeline.video.task import ClipTask
@@ -41,12 +42,16 @@ def encode(path, size, gop, length=LENGTH):
     """A pan and zoom over a texture, with x264's default settings."""
     noise = np.random.default_rng(0).integers(0, 256, (325, 500, 3), np.uint8)
     scene = Image.fromarray(noise).filter(ImageFilter.GaussianBlur(1)).resize((2000, 1300), Image.BICUBIC)
-    with av.open(partial := f"{path}.partial", "w", format="mp4") as output:
+
+    def frame(n):
+        view = n * 1.3, n * 0.7, 1400 + n * 1.7, 800 + n
+        return av.VideoFrame.from_image(scene.resize(size, Image.BILINEAR, view))
+
+    with av.open(partial := f"{path}.partial", "w", format="mp4") as output, Threads(8, "draw") as threads:
         stream = output.add_stream("libx264", 30)
         stream.width, stream.height, stream.gop_size = *size, gop
-        for n in range(length):
-            frame = scene.resize(size, Image.BILINEAR, (n * 1.3, n * 0.7, 1400 + n * 1.7, 800 + n))
-            output.mux(stream.encode(av.VideoFrame.from_image(frame)))
+        for each in ordered_map(threads, frame, range(length), 16):
+            output.mux(stream.encode(each))
         output.mux(stream.encode(None))
     os.replace(partial, path)
 
@@ -182,7 +187,7 @@ def _held_bytes(device):
 
 def one_epoch(source, device):
     """With the median memory in the second tenth of the epoch, and in the last."""
-    options, started = OPTIONS | {"frames": MIXED_LENGTH, "shuffle": True}, time.perf_counter()
+    options, started = OPTIONS | {"frames": MIXED_LENGTH, "resize": 64, "shuffle": True}, time.perf_counter()
     with gdsio.Reader(Path(source, "clips.txt"), BATCH, device=device, **options) as reader:
         sizes = [_held_bytes(device) for step, _ in enumerate(reader) if not step % 25]
     tenths = np.array([np.median(part, axis=0) for part in np.array_split(sizes, 10)]) / 2**20
