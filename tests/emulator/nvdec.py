@@ -1,13 +1,14 @@
 """The part of PyNvVideoCodec that gdsio uses, on PyAV. It has the faults that the real one showed on an H200.
 
-It conceals errors and says so only on C's stdout, and for VP9 not at all. It keeps its output's size until it
-is told another. Its timestamps say nothing, and each call reuses the memory of the last one's frames. Unlike
-an H200, it takes AV1.
+It conceals errors and says so only on C's stdout. For VP9 it says nothing, and repeats a frame. It keeps its
+output's size until it is told another. Its timestamps say nothing, and each call reuses the memory of the
+last one's frames.
 """
 
 import contextlib
 import ctypes
 import enum
+import re
 import types
 
 import numpy as np
@@ -15,14 +16,18 @@ import numpy as np
 from tests.emulator import cupy, streams
 
 __version__ = "3.0.0"
-cudaVideoCodec = enum.Enum(
-    "cudaVideoCodec", {"H264": "h264", "HEVC": "hevc", "VP9": "vp9", "AV1": "libdav1d"}
-)
+cudaVideoCodec = enum.Enum("cudaVideoCodec", {"H264": "h264", "HEVC": "hevc", "VP9": "vp9"})
 cudaVideoChromaFormat = enum.Enum("cudaVideoChromaFormat", ["420"])
 DisplayDecodeLatencyType = enum.Enum("DisplayDecodeLatencyType", ["NATIVE", "LOW", "ZERO"])
 VideoPacketFlag = enum.IntEnum("VideoPacketFlag", {"ENDOFPICTURE": 8})
 PacketData = types.SimpleNamespace
-_SMALLEST = {"H264": (48, 16), "HEVC": (144, 144), "VP9": (128, 128), "AV1": (128, 128)}
+_SMALLEST = {"H264": (48, 16), "HEVC": (144, 144), "VP9": (128, 128)}
+# What a picture's first slice begins with.
+_FIRST_SLICE = {
+    "H264": re.compile(rb"[\x01\x21\x41\x61\x25\x45\x65][\x80-\xff]"),
+    "HEVC": re.compile(rb"[\x00-\x3f].[\x80-\xff]", re.DOTALL),
+}
+_START = b"\0\0\0\1"
 
 
 def GetDecoderCaps(gpuid, codec, chromaformat, bitdepth):
@@ -43,7 +48,7 @@ class CreateDecoder:
         self._codec, self._stream, self._most = codec, streams.from_handle(cudastream), (maxwidth, maxheight)
         self._packets, self._size, self._pixels = [], None, None
         self._surface = (0, 0)
-        self._memory = cupy.Memory(3 * maxwidth * maxheight)
+        self._memory, self._unfinished, self._shown = [], b"", None
 
     def setReconfigParams(self, width, height):
         if width > self._most[0] or height > self._most[1]:
@@ -60,25 +65,48 @@ class CreateDecoder:
         return self._size[1]
 
     def Decode(self, packet):
-        if not packet.bsl:
+        data = ctypes.string_at(packet.bsl_data, packet.bsl) if packet.bsl else b""
+        pictures, self._unfinished = self._split(self._unfinished + data), b""
+        if packet.decode_flag == VideoPacketFlag.ENDOFPICTURE:
+            assert len(pictures) == 1, "the real one corrupts the heap"
+        elif data:
+            self._unfinished = pictures.pop()
+        decoded = [planes for planes in map(self._decode, pictures) if planes is not None]
+        if not data:
             self._packets = []
-            return []
-        assert packet.decode_flag == VideoPacketFlag.ENDOFPICTURE
-        self._packets.append(ctypes.string_at(packet.bsl_data, packet.bsl))
+        return [self._frame(slot, planes) for slot, planes in enumerate(decoded)]
+
+    def _split(self, data):
+        """Parameter sets go with the picture that follows them."""
+        if self._codec.name == "VP9":
+            return [data] if data else []
+        pictures, sets = [], b""
+        for unit in data.split(_START)[1:]:
+            if unit[0] & 31 in (7, 8) if self._codec.name == "H264" else unit[0] >> 1 in (32, 33, 34):
+                sets += _START + unit
+                continue
+            if _FIRST_SLICE[self._codec.name].match(unit):
+                pictures.append(b"")
+            pictures[-1], sets = pictures[-1] + sets + _START + unit, b""
+        return pictures
+
+    def _decode(self, picture):
+        self._packets.append(picture)
         frame, has_errors = self._last_frame()
         if has_errors and self._codec.name != "VP9":
             ctypes.CDLL(None).printf(b"Decode Error occurred for picture %d\n", len(self._packets))
-        if frame is None and not has_errors:
-            return []
-        planes = (
-            np.full(self._size[0] * self._size[1] * 3 // 2, 128, np.uint8)
-            if frame is None
-            else self._nv12(frame)
-        )
-        self._stream.submit(ctypes.memmove, self._memory.ptr, planes.ctypes, planes.nbytes)
-        return [
-            types.SimpleNamespace(framesize=lambda: planes.nbytes, GetPtrToPlane=lambda _: self._memory.ptr)
-        ]
+        if frame is not None:
+            self._shown = self._nv12(frame)
+        elif not has_errors:
+            return None
+        return self._shown
+
+    def _frame(self, slot, planes):
+        if slot == len(self._memory):
+            self._memory.append(cupy.Memory(3 * self._most[0] * self._most[1]))
+        place = self._memory[slot].ptr
+        self._stream.submit(ctypes.memmove, place, planes.ctypes, planes.nbytes)
+        return types.SimpleNamespace(framesize=lambda: planes.nbytes, GetPtrToPlane=lambda _: place)
 
     def _last_frame(self):
         """FFmpeg gives a frame before its turn only when it is flushed, so each call starts afresh."""

@@ -46,8 +46,6 @@ class Nvdec:
 
     def job(self, data, frames=None):
         with opened(data) as video:
-            if video.codec == "AV1" and library.Format("AV1", 8) not in self.abilities.sides:
-                pytest.skip("this GPU does not decode AV1")
             frames = np.arange(len(video.index)) if frames is None else np.array(frames)
             return prepare(video, frames, self.abilities)
 

@@ -19,8 +19,10 @@ from tests.codec.video.test_bad_videos import mutants
 from tests.videos import number_in, pyav, reference, remuxed
 
 video = functools.partial(videos.video, size=(168, 144))  # NVDEC takes no smaller HEVC
-CODECS = ["h264", "hevc", "vp9", "av1"]
+CODECS = ["h264", "hevc", "vp9"]
 FOR_THE_CPU = {
+    "AV1 in MP4": "AV1 clips",
+    "AV1 in WebM": "AV1 clips",
     "VP8": "VP8 clips",
     "MPEG-4": "MPEG-4 clips",
     "Motion JPEG": "Motion JPEG clips",
@@ -81,7 +83,6 @@ def test_frame_n_is_the_nth_shown(nvdec, name, monkeypatch):
         {"codec": "hevc", "params": "scaling-list=default:log2-max-poc-lsb=4", "gop": 40},
         {"codec": "hevc", "params": "bframes=0:repeat-headers=1"},
         {"codec": "vp9", "tags": (1, 2), "size": (322, 242)},
-        {"codec": "av1", "pixels": "yuv420p10le", "params": "film-grain=20"},
     ],
     ids=str,
 )
@@ -175,13 +176,6 @@ def then_larger(codec):
         (lambda: video(3, params="crop-rect=0,2,0,0"), "rare"),
         (lambda: video(3, params="qp=0"), "rare"),
         (lambda: then_larger("vp9"), "changes"),
-        (lambda: then_larger("av1"), "changes"),
-        (
-            lambda: video(
-                9, "av1", size=(320, 288), params="resize-mode=1:resize-denom=16:resize-kf-denom=8"
-            ),
-            "changes",
-        ),
     ],
 )
 def test_what_would_come_out_otherwise_is_declined(nvdec, make, cause):
@@ -293,18 +287,36 @@ def test_an_error_that_is_concealed_in_an_unwanted_frame_is_noticed(nvdec, made)
     assert np.array_equal(nvdec(video(), [8]), reference(video())[[8]]) and len(made) == 1
 
 
+@pytest.mark.parametrize("frame", [5, 8])
+def test_vp9_never_repeats_a_frame_in_place_of_a_damaged_one(nvdec, made, frame):
+    def cut(packets):
+        short = pyav().Packet(bytes(packets[5])[: vp9_parts(data, 5)[1] - packet_spans(data)[5].start + 4])
+        short.pts, short.dts, short.time_base = packets[5].pts, packets[5].dts, packets[5].time_base
+        return [*packets[:5], short, *packets[6:]]
+
+    data = video(9, "vp9", size=(400, 300))
+    broken = remuxed(data, "mp4", cut)
+    assert refusal(broken).code == "damaged"
+    with pytest.raises(Declined, match="repeats"):
+        nvdec(broken, [frame])
+    assert np.array_equal(nvdec(data, [frame]), reference(data)[[frame]]) and len(made) == 1
+
+
 @pytest.mark.parametrize("options", [[], ["-u"]])
 def test_what_c_prints_is_counted_and_still_comes_out(options):
     program = """
 import ctypes
 from gdsio.codec.video.nvdec.complaints import count
-printf = ctypes.CDLL(None).printf
+libc = ctypes.CDLL(None)
+printf = libc.printf
 printf(b"before\\n")
 counts = [count(), count(), printf(b"line %d\\n", 1) and count(), count(), printf(b"end\\n") and count()]
-print(counts)
+libc.setbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None)
+counts += [printf(b"unbuffered\\n") and count(), count()]
+print([each - counts[0] for each in counts])
 """
     printed = subprocess.check_output([sys.executable, *options, "-c", program], text=True)
-    assert printed == "before\nline 1\nend\n[0, 0, 1, 1, 2]\n"
+    assert printed == "before\nline 1\nend\nunbuffered\n[0, 0, 1, 1, 2, 3, 3]\n"
 
 
 @pytest.mark.parametrize("count", [40, pytest.param(1000, marks=pytest.mark.slow)])

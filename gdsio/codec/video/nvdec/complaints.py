@@ -8,7 +8,8 @@ import ctypes
 import functools
 import threading
 
-_LINE_BUFFERED, _BUFFER_BYTES = 1, 4096
+_LINE_BUFFERED = 1
+_BUFFER_BYTES = 4093  # an odd size, which tells it from any other buffer
 
 _lock = threading.Lock()
 _count = 0
@@ -22,7 +23,7 @@ def _libc_and_buffer() -> tuple[ctypes.CDLL, "ctypes._Pointer[ctypes.c_ubyte]"]:
 
 
 def count() -> int:
-    """A number that has grown since an earlier call if anything was printed in between."""
+    """A number that has grown since an earlier call if anything was, or may have been, printed since."""
     global _count
     with _lock:
         libc, buffer = _libc_and_buffer()
@@ -30,8 +31,8 @@ def count() -> int:
         libc.flockfile(stdout)
         try:
             libc.fflush(stdout)
-            _count, buffer[0] = _count + bool(buffer[0]), 0
-            # Each time, in case another library has set a buffer of its own.
+            was_replaced = libc["__fbufsize"](stdout) != _BUFFER_BYTES
+            _count, buffer[0] = _count + bool(buffer[0] or was_replaced), 0
             libc.setvbuf(stdout, buffer, _LINE_BUFFERED, ctypes.c_size_t(_BUFFER_BYTES))
         finally:
             libc.funlockfile(stdout)

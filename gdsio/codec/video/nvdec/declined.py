@@ -6,11 +6,12 @@ class Declined(Exception):
 
 
 class Concealed(Declined):
-    """An error was reported, perhaps for another clip under way. The decoder itself is still sound."""
+    """There is a sign of an error, perhaps from another clip under way. The decoder is still sound."""
 
 
 DAMAGE = "clips that may be damaged"
 CHECKSUMS = "clips with checksums of their frames, which it cannot verify"
+REPEATS = "VP9 clips in which a frame repeats, as it does after damage"
 CHANGES = "clips whose size or format changes"
 RARE = "clips with rare features of their codec"
 PAST_LIMITS = "clips past the limits on size"

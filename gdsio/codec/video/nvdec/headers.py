@@ -6,7 +6,7 @@ from gdsio.codec.video.demuxing import Video
 from gdsio.codec.video.library import rejecting, require
 
 # With no options these change nothing, but they parse all that comes before the compressed blocks.
-_FILTERS = {"H.264": "h264_metadata", "HEVC": "hevc_metadata", "VP9": "vp9_metadata", "AV1": "av1_metadata"}
+_FILTERS = {"H.264": "h264_metadata", "HEVC": "hevc_metadata", "VP9": "vp9_metadata"}
 
 
 def checked(video: Video, packets: Iterable[bytes]) -> Iterator[bytes]:

@@ -12,14 +12,14 @@ from gdsio.codec.cpu.bad_images import BadImage
 from gdsio.codec.video import colour, limits
 from gdsio.codec.video.demuxing import Video
 from gdsio.codec.video.index import Run
-from gdsio.codec.video.nvdec import annex_b, av1, headers, vp9
+from gdsio.codec.video.nvdec import annex_b, headers, vp9
 from gdsio.codec.video.nvdec.declined import DAMAGE, INTERLACED, Declined, require
 from gdsio.codec.video.nvdec.library import CODECS, Abilities, Format
 from gdsio.codec.video.pyav import decode_keyframe
 from gdsio.codec.video.pyav_frames import samples_of, tags_of
 
 _BITS = {"yuv420p": 8, "yuvj420p": 8, "yuv420p10le": 10}
-_PACKETS = {"H.264": annex_b, "HEVC": annex_b, "VP9": vp9, "AV1": av1}
+_PACKETS = {"H.264": annex_b, "HEVC": annex_b, "VP9": vp9}
 _HOLE = bytes(64)  # which an unfinished download leaves
 _CHECKED_ROWS = 4
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from gdsio.errors import UnavailableError, first_line, needs_extra
 
-CODECS = {"H.264": "H264", "HEVC": "HEVC", "VP9": "VP9", "AV1": "AV1"}  # the library's names
+# With the library's names. Not AV1: the driver reports no errors in it, where FFmpeg finds most damage.
+CODECS = {"H.264": "H264", "HEVC": "HEVC", "VP9": "VP9"}
 MOST_SIDE = 4096  # a decoder for 8K would hold a gigabyte
 _NAME, _SERIES = "PyNvVideoCodec", "3.0."  # complaints.py relies on how this series reports errors
 

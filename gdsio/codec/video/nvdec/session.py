@@ -13,6 +13,7 @@ from gdsio.codec.video.nvdec import complaints, library
 from gdsio.codec.video.nvdec.declined import DAMAGE, STOPPED, Concealed, require
 from gdsio.codec.video.nvdec.job import Job, Packet
 from gdsio.codec.video.nvdec.library import Format
+from gdsio.codec.video.nvdec.repeats import Repeats
 from gdsio.cuda.images import GpuImages
 from gdsio.cuda.kernels import Kernels
 from gdsio.cuda.stream import Stream, address
@@ -20,7 +21,7 @@ from gdsio.cuda.stream import Stream, address
 _KERNELS = Kernels(__file__, "rgb.cu")
 _THREADS = 128
 GROUP_BYTES = 32 << 20  # of RGB at a time, however many frames are chosen
-_FLUSH = Packet(0, b"", False)  # after which it can start at any keyframe
+_PACKETS_PER_CALL = 8  # since each call waits for the GIL. The library holds a frame for each
 _MISMATCH = "clips that it decodes differently from FFmpeg"
 
 
@@ -48,10 +49,10 @@ class Session:
             maxwidth=most_size[0],
             maxheight=most_size[1],
             # Either way frames come in the order of their packets, which is all that tells them apart.
-            latency=latency.ZERO if format.codec in ("H.264", "HEVC") else latency.LOW,
+            latency=latency.LOW if format.codec == "VP9" else latency.ZERO,
         )
         self._stream = stream  # after the decoder, so that it is also freed after it
-        self._packet, self._whole = nvc.PacketData(), int(nvc.VideoPacketFlag.ENDOFPICTURE)
+        self._packet, self._one_picture = nvc.PacketData(), int(nvc.VideoPacketFlag.ENDOFPICTURE)
         self._rgb = stream.empty(max(GROUP_BYTES, 3 * most_size[0] * most_size[1]))
         self._size: tuple[int, int] | None = None
         self.packets_done = 0
@@ -65,7 +66,12 @@ class Session:
         frame_bytes, complained = 3 * job.size[0] * job.size[1], complaints.count()
         wanted, held = set(job.wanted.tolist()), list[int]()
         first, rows = job.runs[0][0].number, None
-        for number, frame in itertools.chain.from_iterable(map(self._decode, job.runs)):
+        repeats = Repeats(self._stream, job) if job.format.codec == "VP9" else None
+        # Only start codes let the driver tell packets apart.
+        per_call = 1 if repeats else max(min(_PACKETS_PER_CALL, GROUP_BYTES // frame_bytes), 1)
+        for number, frame in itertools.chain.from_iterable(self._decode(run, per_call) for run in job.runs):
+            if repeats:
+                repeats.note(self._planes(job, frame))
             if number != first and number not in wanted:
                 continue
             if (len(held) + 1) * frame_bytes > self._rgb.nbytes:
@@ -79,32 +85,41 @@ class Session:
         self._stream.synchronize()
         if complaints.count() != complained:
             raise Concealed(DAMAGE)
+        if repeats:
+            repeats.check()
         require(rows and all(map(np.array_equal, rows, job.known_rows.values())), _MISMATCH)
         yield self._group(job, held)
 
-    def _decode(self, run: list[Packet]) -> Iterator[tuple[int, Any]]:
+    def _decode(self, run: list[Packet], per_call: int) -> Iterator[tuple[int, Any]]:
         """Each frame with its packet's number. The next call reuses its memory, in the stream's order.
 
         Even unwanted frames are fetched, since only then does the library look for errors in them.
         """
         packet, due = self._packet, deque[int]()
-        for number, data, has_frame in [*run, _FLUSH]:
+        # The last is empty, which flushes the decoder, so that it can start again at any keyframe.
+        for start in range(0, len(run) + per_call, per_call):
             require(not self.is_stopped, STOPPED)
+            part = run[start : start + per_call]
+            data = b"".join(each.data for each in part)
             packet.bsl_data = ctypes.cast(data, ctypes.c_void_p).value if data else 0  # type: ignore[arg-type]
-            packet.bsl, packet.pts, packet.decode_flag = len(data), number, self._whole if data else 0
-            if has_frame:
-                due.append(number)
+            packet.bsl, packet.pts = len(data), part[0].number if part else 0
+            # That flag on several packets makes the driver lose frames, and corrupt the heap.
+            packet.decode_flag = self._one_picture if part and per_call == 1 else 0
+            due.extend(each.number for each in part if each.has_frame)
             for frame in self._decoder.Decode(packet):
                 require(due, DAMAGE)
                 yield due.popleft(), frame
-            self.packets_done += 1
+            self.packets_done += len(part)
         require(not due, DAMAGE)
 
-    def _to_rgb(self, job: Job, frame: Any, rgb: Array) -> None:
-        (width, height), is_deep = job.size, job.format.bits > 8
+    def _planes(self, job: Job, frame: Any) -> int:
+        """The address of the frame's luma, which its chroma follows."""
         require((self._decoder.GetWidth(), self._decoder.GetHeight()) == job.size, _MISMATCH)
-        require(frame.framesize() == width * height * 3 // 2 << is_deep, _MISMATCH)
-        luma = frame.GetPtrToPlane(0)
+        require(frame.framesize() == job.size[0] * job.size[1] * 3 // 2 << (job.format.bits > 8), _MISMATCH)
+        return int(frame.GetPtrToPlane(0))
+
+    def _to_rgb(self, job: Job, frame: Any, rgb: Array) -> None:
+        (width, height), is_deep, luma = job.size, job.format.bits > 8, self._planes(job, frame)
         planes = luma, luma + (width * height << is_deep), is_deep
         grid = -(-width // _THREADS), height
         self._stream.launch(_KERNELS["to_rgb"], grid, _THREADS, *planes, rgb, width, *job.weights)
