@@ -21,7 +21,7 @@ from gdsio.storage.ranges import Failures, File, Ranges
 # Cached files are read fastest by one thread, and cold or remote ones by many: the first few tell which.
 _TRIALS, _COLD_THREADS, _REMOTE_THREADS = 3, 4, 8
 _SHARES_OF_DESCRIPTORS = 16
-_MANY_FILES = 48  # fewer are opened sooner one by one
+_MANY_READS = 48  # fewer are done before the kernel's workers would start
 # From Linux 5.9, a read that may not wait still makes the kernel fetch its pages.
 _NOWAIT_READS_AHEAD = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 9)
 
@@ -34,9 +34,8 @@ def read_small(reads: Ranges, buffer: Bytes, positions: Ints) -> Failures:
     state = _usual_state(reads) if len(reads) > _TRIALS else "cached"
     if state == "cached" and (ring := _ring_for(reads)):
         for start in range(0, len(reads), uring.MOST_FILES):
-            own = reads.part(rows := slice(start, start + uring.MOST_FILES))
-            files = list(map(reads.files.__getitem__, own.file.tolist()))
-            done[rows] = ring.read(files, addresses[rows], own.sizes, own.offsets)
+            rows = slice(start, start + uring.MOST_FILES)
+            done[rows] = ring.read(reads.part(rows), addresses[rows])
     elif state == "cached":
         for rows in _chunks(reads, 1):
             done[rows] = _read_together(reads.part(rows), addresses[rows], False)
@@ -54,9 +53,8 @@ def read_small(reads: Ranges, buffer: Bytes, positions: Ints) -> Failures:
 
 
 def _ring_for(reads: Ranges) -> uring.Ring | None:
-    """For loose files, and on gdsio's own threads: Ctrl-C on the caller's would leave reads running."""
-    is_loose = len(reads) >= _MANY_FILES and np.diff(reads.file).all()
-    return uring.thread_ring() if is_loose and in_pool_thread() else None
+    """Only on gdsio's own threads: Ctrl-C on the caller's would leave reads running."""
+    return uring.thread_ring() if len(reads) >= _MANY_READS and in_pool_thread() else None
 
 
 def _usual_state(reads: Ranges) -> _State:

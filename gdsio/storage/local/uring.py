@@ -15,7 +15,7 @@ from gdsio._util.linux import syscall
 from gdsio._util.threads import waiting
 from gdsio.errors import MachineError
 from gdsio.storage.local.posix_reads import OPEN_FLAGS
-from gdsio.storage.ranges import File
+from gdsio.storage.ranges import Ranges
 
 MOST_FILES = 1024  # in one call. They take slots of the ring, and none of the program's descriptors
 _SETUP, _ENTER, _REGISTER = 425, 426, 427
@@ -78,19 +78,20 @@ class Ring:
         self._statuses = np.zeros(MOST_FILES, _STATUS)
         _fill_constant_fields(self._requests, self._statuses)
 
-    def read(self, files: list[File], addresses: Ints, sizes: Ints, offsets: Ints) -> Mask:
-        """One range of each file. Says which got all their bytes, from a file that is still as listed."""
-        paths, file_sizes, mtimes, *_ = zip(*files, strict=True)
-        names = np.frombuffer(b"\0".join([b"", *paths, b""]), np.uint8)
-        opens, reads, checks, _ = self._requests[: len(files)].T
-        opens["address"] = checks["address"] = names.ctypes.data + np.flatnonzero(names == 0)[:-1] + 1
-        reads["address"], reads["size"], reads["offset"] = addresses, sizes, offsets
-        opened, moved, checked, _ = self._run(len(_STEPS) * len(files)).reshape(len(files), -1).T
-        found = self._statuses[: len(files)]
-        is_unchanged = (found["size"] == file_sizes) & (
-            found["seconds"] * 10**9 + found["nanoseconds"] == mtimes
+    def read(self, ranges: Ranges, addresses: Ints) -> Mask:
+        """Says which ranges got all their bytes, from a file that is still as listed."""
+        first, file, count = int(ranges.file.min()), ranges.file, len(ranges)
+        paths, file_sizes, mtimes, *_ = zip(*ranges.files[first : file.max() + 1], strict=True)
+        names, file = np.frombuffer(b"\0".join([b"", *paths, b""]), np.uint8), file - first
+        opens, reads, checks, _ = self._requests[:count].T
+        opens["address"] = checks["address"] = (names.ctypes.data + 1 + np.flatnonzero(names == 0))[file]
+        reads["address"], reads["size"], reads["offset"] = addresses, ranges.sizes, ranges.offsets
+        opened, moved, checked, _ = self._run(len(_STEPS) * count).reshape(count, -1).T
+        found, listed = self._statuses[:count], np.array([file_sizes, mtimes])[:, file]
+        is_unchanged = (found["size"] == listed[0]) & (
+            found["seconds"] * 10**9 + found["nanoseconds"] == listed[1]
         )
-        return np.asarray((opened == 0) & (moved == sizes) & (checked == 0) & is_unchanged)
+        return np.asarray((opened == 0) & (moved == ranges.sizes) & (checked == 0) & is_unchanged)
 
     def _run(self, count: int) -> Ints:
         places = np.arange(count)

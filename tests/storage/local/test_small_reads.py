@@ -103,7 +103,8 @@ def test_io_submit_alone_reads_sound_files(tmp_path, monkeypatch, read_plainly, 
     np.testing.assert_array_equal(buffer.reshape(count, 70), contents[:, 30:])
 
 
-def test_loose_files_go_through_io_uring_with_the_same_verdicts(tmp_path, monkeypatch, read_plainly):
+@pytest.mark.parametrize("pieces", [1, 7], ids=["loose files", "archives"])
+def test_io_uring_gives_the_same_verdicts(tmp_path, monkeypatch, read_plainly, pieces):
     parameters = (ctypes.c_uint32 * 30)()
     if (ring := ctypes.CDLL(None).syscall(425, 1, parameters)) < 0:
         pytest.skip("the kernel forbids io_uring")
@@ -121,11 +122,12 @@ def test_loose_files_go_through_io_uring_with_the_same_verdicts(tmp_path, monkey
     (tmp_path / "7").mkdir()
     os.truncate(tmp_path / "1300", 10)
     os.utime(tmp_path / "3081", ns=(1, 1))
-    reads = Ranges(files, np.arange(count), np.full(count, 30), np.full(count, 70))
+    file, size = np.arange(count).repeat(pieces), 70 // pieces
+    reads = Ranges(files, file, np.tile(np.arange(30, 100, size), count), np.full(len(file), size))
     buffer, descriptors = np.zeros(count * 70, np.uint8), set(os.listdir("/proc/self/fd"))
 
     with Threads(1, "test") as thread:
-        failures = thread.submit(small_reads.read_small, reads, buffer, np.arange(count) * 70).result()
+        failures = thread.submit(small_reads.read_small, reads, buffer, np.arange(len(file)) * size).result()
 
     codes = {5: "missing", 6: "changed", 7: "unreadable", 1300: "changed", 2100: "missing", 3081: "changed"}
     assert {number: reason.code for number, reason in failures.items()} == codes
