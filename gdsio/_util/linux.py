@@ -30,3 +30,8 @@ def read_byte_now(descriptor: int, offset: int) -> int:
     byte = ctypes.c_char()
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
     return _checked(_libc.preadv2(descriptor, vector, 1, ctypes.c_long(offset), RWF_NOWAIT))
+
+
+def trim_heap() -> None:
+    """Give the C library's free memory back to the kernel."""
+    _libc.malloc_trim(ctypes.c_size_t(0))

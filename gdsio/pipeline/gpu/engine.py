@@ -3,13 +3,15 @@
 import contextlib
 import math
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
+from gdsio._util import linux
 from gdsio._util.columns import Array, Bytes, Records, Spans, bounds_of, split_by_weight
-from gdsio._util.threads import TurnLock, acquire, waiting
+from gdsio._util.threads import Threads, TurnLock, acquire, waiting
 from gdsio.codec import nvimgcodec
 from gdsio.codec.registry import ENCODERS, needs_host_bytes
 from gdsio.cuda.gpu import Gpu
@@ -18,7 +20,7 @@ from gdsio.cuda.stream import Stream
 from gdsio.options import ArrayFormat, Encoding
 from gdsio.pipeline.batches import Converted, Loaded, RawBatch, ReadRequest, Reasons
 from gdsio.pipeline.choice import Choice
-from gdsio.pipeline.engine import BatchInput, Engine
+from gdsio.pipeline.engine import BatchInput, Context, Engine
 from gdsio.pipeline.gpu.budget import LANES, MemoryBudget
 from gdsio.pipeline.gpu.decoding import DecoderChain, RoutedBatch
 from gdsio.pipeline.gpu.lanes import Lanes
@@ -65,8 +67,13 @@ class GpuEngine(Engine):
         self._permits, self._admitting = threading.Semaphore(_BATCHES_READ), threading.Lock()
         self._gpu_lanes = Lanes(self.gpu, self.budget)
         self.batch_bytes = self._gpu_lanes.workspace // _WORKSPACES_PER_BATCH_READ
+        self._planner = Threads(1, "gdsio-plan")
         self._decoders = DecoderChain(self, self._gpu_lanes, self._processes)
         self._encoder = ENCODERS[choice.encoder](choice.cores, self.batch_bytes)
+
+    def in_turn(self, items: Iterator[Context]) -> Iterator[Context]:
+        while found := self._planner.submit(self._in_turn, list, islice(items, 1)).result():
+            yield found.pop()
 
     def _reclaim(self) -> None:
         self.gpu.reclaim()
@@ -185,6 +192,8 @@ class GpuEngine(Engine):
     def close(self) -> None:
         self._permits.release(1 << 10)  # enough for every thread, so that none waits for a cancelled batch
         super().close()
+        self._planner.close()
         self._decoders.close()
         self._encoder.close()
         self.gpu.close()
+        linux.trim_heap()  # each engine has new threads, and glibc keeps what the old ones freed
