@@ -12,6 +12,7 @@ from gdsio.errors import Reject
 from gdsio.loading.aligned import ByName, load_aligned
 from gdsio.loading.batch import Batch, images_of, take
 from gdsio.loading.geometry import BatchGeometry
+from gdsio.loading.lazy_batch import LazyBatch, Members
 from gdsio.options import ArrayFormat
 from gdsio.pipeline import Engine
 from gdsio.pipeline.aligned import files_at, places_of
@@ -93,11 +94,10 @@ class Assembler:
         images = [files[start : start + size] for start in range(0, len(files), size)]
         return self._assemble(run, images, views, on_host, raw.reasons)
 
-    def _labels(self, samples: Samples, sidecars: list[bytes], bad: Reasons) -> Ints:
-        members, owners = sidecar_rows(samples)
-        is_label = samples.members["field"][members] == self._cls
-        places = np.flatnonzero(is_label & ~np.isin(owners, list(bad)))
-        labels = samples.labels.copy()
+    def _labels(self, listed: Ints, members: Members, sidecars: list[bytes], bad: Reasons) -> Ints:
+        owners, is_label = members.owners, members.fields == self._cls
+        places = np.flatnonzero(is_label & ~np.isin(owners, list(bad)) if bad else is_label)
+        labels = listed.copy()
         texts = pick(sidecars, places)
         try:
             labels[owners[places]] = list(map(int, texts))  # as `parse_label` begins, with no call for each
@@ -122,23 +122,25 @@ class Assembler:
         aligned: list[tuple[ByName, ByName]] | None = None,
     ) -> list[Prefetched]:
         """`on_host` are the sidecars again, of which only the labels are needed."""
-        samples, size, names = run.samples, self._settings.batch_size, self._catalog.fields
-        keys, labels = list(map(bytes.decode, samples.keys.tolist())), self._labels(samples, on_host, reasons)
-        members, owners = sidecar_rows(samples)
-        fields: list[dict[str, Array]] = [{} for _ in keys]
-        numbered = samples.members["field"][members].tolist()
-        for owner, field, data in zip(owners.tolist(), numbered, sidecars, strict=True):
-            fields[owner][names[field]] = data
+        samples, size = run.samples, self._settings.batch_size
+        sidecar_members, owners = sidecar_rows(samples)
+        fields = samples.members["field"][sidecar_members]
+        members = Members(samples.keys, owners, fields, sidecars, self._catalog.fields)
+        labels = self._labels(samples.labels, members, on_host, reasons)
         numbers, padded = run.order["sample"].copy(), run.order["padded"].copy()
-        steps, rejects = [], self._reader.rejects(samples, reasons)
+        steps, rejects = [], self._reader.rejects(samples, reasons) if reasons else {}
         for number, own in enumerate(images):
             rows = slice(number * size, (number + 1) * size)
-            columns = labels[rows], keys[rows], fields[rows], numbers[rows], padded[rows]
-            batch = Batch(
-                own,
-                *columns,
-                None if geometry is None else geometry[rows],
-                *(aligned[number] if aligned else ()),
+            masks, pairs = aligned[number] if aligned else ({}, {})
+            batch = LazyBatch(
+                members[rows],
+                images=own,
+                labels=labels[rows],
+                indices=numbers[rows],
+                padded=padded[rows],
+                _geometry=None if geometry is None else geometry[rows],
+                masks=masks,
+                pairs=pairs,
             )
             bad = [row for row in rejects if rows.start <= row < rows.stop]
             kept = self._without(batch, np.array(bad) - rows.start, run.refill) if bad else batch

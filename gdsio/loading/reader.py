@@ -21,6 +21,7 @@ from gdsio.loading.assembly import BatchSettings, Prefetched
 from gdsio.loading.batch import Batch
 from gdsio.loading.blocks import BlockSampler
 from gdsio.loading.buckets import Buckets, BucketTable
+from gdsio.loading.lazy_batch import plain
 from gdsio.loading.lifetime import ResourcePool, while_usable
 from gdsio.loading.listing import SOURCE_OPTIONS, list_for_reader
 from gdsio.loading.opening import EngineFactory, loader_worker
@@ -367,4 +368,4 @@ class Reader(Epochs[Batch]):
     """
 
     def _item(self, batch: Batch, labels: Array) -> Batch:
-        return batch
+        return plain(batch)

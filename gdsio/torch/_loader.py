@@ -1,6 +1,7 @@
 """`Loader`: what `DataLoader(ImageFolder(...))` gives a training loop, made on the GPU."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from gdsio._util.columns import Array, Ints
 from gdsio._util.text import short_repr
 from gdsio.errors import UsageError
 from gdsio.loading.batch import Batch
+from gdsio.loading.lazy_batch import plain, replaced
 from gdsio.loading.reader import Epochs
 from gdsio.loading.sampler import RankInfo
 from gdsio.loading.sampling import Sampling
@@ -109,7 +111,7 @@ class Loader(Epochs[Any]):
         if transform is not None and options.get("decode") is False:
             raise UsageError("transform cannot go with decode=False")
         self._tensors, self._collate = TensorFormat.of(options, channels_last, transform), collate_fn
-        self.last: Batch | None = None
+        self._last: Batch | None = None
         super().__init__(sources, batch_size, **options)
 
     def _settings_of(self, options: Mapping[str, Any]) -> ImageSettings:
@@ -124,17 +126,23 @@ class Loader(Epochs[Any]):
 
     def _item(self, batch: Batch, labels: Array) -> Any:
         masks, pairs = (self._tensors.aligned(vars(batch)[kind]) for kind in ("masks", "pairs"))
-        batch = dataclasses.replace(batch, masks=masks, pairs=pairs)
-        self.last = dataclasses.replace(batch, images=[])
+        self._last = replaced(batch, images=[], masks=masks, pairs=pairs)
+        vars(self).pop("last", None)
         undecoded = self._batch_settings.memory
         images = list(map(as_tensor, batch.images)) if undecoded else self._tensors.images(batch.images)
         if self._collate is None:
             return images, as_tensor(labels)
+        self._last = plain(self._last)  # so that the two share their keys and fields
         try:
-            return self._collate(dataclasses.replace(batch, images=images, labels=as_tensor(labels)))
+            return self._collate(replaced(self._last, images=images, labels=as_tensor(labels)))
         except TypeError as error:  # likely a collate_fn that was written for a DataLoader
             error.add_note("gdsio's collate_fn gets one Batch (.images, .labels), not a list of samples")
             raise
+
+    @functools.cached_property
+    def last(self) -> Batch | None:
+        """The latest batch, without its images."""
+        return None if self._last is None else plain(self._last)
 
     @property
     def sampler(self) -> _Sampler:
