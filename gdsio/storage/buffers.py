@@ -13,6 +13,7 @@ from gdsio._util.columns import Bytes
 
 _SIZES = range(4 << 20, 128 << 20)
 _free = deque[Bytes](maxlen=4)
+_releases = 0
 
 
 def recycled(nbytes: int) -> Bytes:
@@ -25,9 +26,17 @@ def recycled(nbytes: int) -> Bytes:
     if memory is None or not nbytes <= len(memory) <= 2 * nbytes:
         memory = np.empty(nbytes + nbytes // 8, np.uint8)  # the next batch may be larger
     buffer = np.frombuffer(memory.data, np.uint8, nbytes)  # a slice's views would refer to `memory` itself
-    weakref.finalize(buffer, _free.append, memory)
+    weakref.finalize(buffer, _give_back, memory, _releases)
     return buffer
 
 
+def _give_back(memory: Bytes, releases: int) -> None:
+    if releases == _releases:
+        _free.append(memory)
+
+
 def release_unused() -> None:
+    """Free the idle buffers now, and those in use when they are dropped."""
+    global _releases
+    _releases += 1
     _free.clear()

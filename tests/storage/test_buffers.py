@@ -1,5 +1,7 @@
 """Memory is used again only when nobody can see it."""
 
+import weakref
+
 import numpy as np
 
 from gdsio.storage import buffers
@@ -15,3 +17,11 @@ def test_a_buffer_comes_back_only_when_its_last_view_is_gone():
     assert other.ctypes.data != address and other.flags.writeable
     del view
     assert buffers.recycled(SIZE + 1).ctypes.data == address
+
+
+def test_a_buffer_in_use_at_a_release_is_freed_when_it_is_dropped():
+    buffer = buffers.recycled(SIZE)
+    memory = weakref.ref(buffer.base.obj)
+    buffers.release_unused()
+    del buffer
+    assert memory() is None
