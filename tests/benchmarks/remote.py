@@ -2,11 +2,13 @@
 
     python -m tests.benchmarks.remote [--minio PROGRAM] [--gib 4] [--device cuda]
 
-It starts MinIO on 127.0.0.1. gdsio's rate is the image bytes that a Reader yields undecoded, and obstore's
-is the best over several counts of threads. They take turns, and each figure is the median of its rounds.
-For each order obstore reads ranges like gdsio's, since a server works harder on short or unaligned ones.
-The CPU times leave out the server's. A window of blocks holds 1 GiB, so with much less than --gib 4 none
-is read while another is served.
+It starts MinIO on 127.0.0.1. gdsio's rate is the image bytes that a Reader yields undecoded, once its
+read-ahead is steady. obstore's is the best over several counts of threads, and it drops each reply. For each
+order it reads ranges like gdsio's, since a server works harder on short or unaligned ones. A third rate is
+obstore's when it also copies each reply into a buffer, as gdsio must. The target is a share of the second.
+
+They take turns, and each figure is the median of its rounds. The CPU times leave out the server's. A window
+of blocks holds 1 GiB, so give at least --gib 3.
 """
 
 import argparse
@@ -18,6 +20,7 @@ import multiprocessing
 import statistics
 import tempfile
 import time
+from collections import deque
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -32,9 +35,20 @@ from tests.outputs import write_tar
 from tests.remote.minio import INSTALL, Bucket, Minio, find_program
 
 TARGET, MOST_GROWTH = 0.8, 1.1
-THREADS, FIGURES = (4, 8, 16, 32, 64), ("gdsio", "gdsio_cpu", "obstore", "obstore_cpu")
+THREADS = (4, 8, 16, 32, 64)
+FIGURES = ("gdsio", "gdsio_cpu", "obstore", "obstore_cpu", "copied", "copied_cpu")
+CASES = {
+    "order": "tars in order",
+    "blocks": "tars in blocks",
+    "shuffled": "tars shuffled",
+    "loose": "loose files",
+    "cached": "second epoch, cached",
+    "memory": "memory",
+}
 IMAGE_BYTES, PER_TAR, LOOSE = 110_000, 1000, 2000
 LONG_READ, BLOCK = 8 << 20, WINDOW_BYTES // BLOCKS_PER_WINDOW
+READ_AHEAD = 16  # batches, which can arrive together
+BUFFER = 256 << 20  # too large for the CPU's cache, like the batches that a Reader has under way
 
 
 def upload_part(name, endpoint, folder, number, parts):
@@ -97,13 +111,42 @@ def alone(read, pieces, threads, seconds):
         return sum(pool.map(work, range(threads)))
 
 
-def through_gdsio(reader, seconds):
-    """Whole epochs. They have one number, or the next would be read ahead while obstore has its turn."""
-    done, started = 0, time.perf_counter()
-    while time.perf_counter() - started < seconds:
-        reader.set_epoch(0)
-        done += sum(sum(map(len, batch.images)) for batch in reader)
-    return done
+def copying(read, longest):
+    """`read`, with each reply copied to the next place in a buffer, as gdsio copies it."""
+    places = itertools.cycle(list(np.ones((BUFFER // longest, longest), np.uint8)))
+
+    def copy(*piece):
+        data = read(*piece)
+        if len(data) < 256 << 10:
+            next(places).data[: len(data)] = data
+        else:
+            next(places)[: len(data)] = np.frombuffer(data, np.uint8)
+        return data
+
+    return copy
+
+
+def through_gdsio(reader, seconds, in_blocks):
+    """Epoch after epoch, in whole periods, so that as much has been read ahead at the end as at the start.
+
+    With blocks a period is an epoch, and only from the second does a Reader read ahead into the next.
+    """
+    period, warm_up = (len(reader), 2) if in_blocks else (READ_AHEAD, 1)
+
+    def take():
+        return sum(sum(map(len, batch.images)) for batch in itertools.islice(batches, period))
+
+    def work():
+        done, started = 0, time.perf_counter()
+        while time.perf_counter() - started < seconds:
+            done += take()
+        return done
+
+    with reader:  # or it would read ahead while obstore has its turn
+        batches = (batch for _ in itertools.count() for batch in reader)
+        for _ in range(warm_up):
+            take()
+        return timed(work)
 
 
 def resident_mib(sources, epochs, options):
@@ -123,7 +166,7 @@ def memory(bucket, tars, device):
     return {"rows": PER_TAR * len(urls), "mib": sizes[0], "mib_at_10x": sizes[1]}
 
 
-def measure(program, gib=4.0, device="cpu", rounds=3, seconds=1.5, scratch=None):
+def measure(program, gib=4.0, device="cpu", rounds=3, seconds=1.5, scratch=None, wanted=CASES):
     """MB/s by case: gdsio's and obstore's."""
     with (
         tempfile.TemporaryDirectory(dir=scratch) as folder,
@@ -144,29 +187,34 @@ def measure(program, gib=4.0, device="cpu", rounds=3, seconds=1.5, scratch=None)
             return bucket.store.get(key).bytes()
 
         cases = {
-            "tars in order": ("tars", {}, get_range, long_reads),
-            "tars in blocks": ("tars", {"shuffle": "blocks"}, get_range, blocks_of(images)),
-            "tars shuffled": ("tars", {"shuffle": True}, get_range, images),
-            "loose files": ("loose", {"shuffle": True}, get, [(f"loose/{row}.jpg",) for row in range(LOOSE)]),
-            "second epoch, cached": (
-                "tars",
-                {"shuffle": True, "cache": f"{folder}/cache"},
-                get_range,
-                images,
-            ),
+            "order": ("tars", {}, get_range, long_reads),
+            "blocks": ("tars", {"shuffle": "blocks"}, get_range, blocks_of(images)),
+            "shuffled": ("tars", {"shuffle": True}, get_range, images),
+            "loose": ("loose", {"shuffle": True}, get, [(f"loose/{row}.jpg",) for row in range(LOOSE)]),
+            "cached": ("tars", {"shuffle": True, "cache": f"{folder}/cache"}, get_range, images),
         }
-        for name, (prefix, options, read, pieces) in cases.items():
+        for case in filter(cases.__contains__, wanted):
+            prefix, options, read, pieces = cases[case]
             options |= {"decode": False, "device": device, "storage_options": bucket.options}
-            with gdsio.Reader(f"{bucket.url}/{prefix}", BATCH, **options) as reader:
-                through_gdsio(reader, 1e-3)
-                best = max(THREADS, key=lambda threads: timed(alone, read, pieces, threads, seconds / 2))
-                figures = [
-                    (*timed(through_gdsio, reader, seconds), *timed(alone, read, pieces, best, seconds))
-                    for _ in range(rounds)
-                ]
+            reader = gdsio.Reader(f"{bucket.url}/{prefix}", BATCH, **options)
+            if case == "cached":
+                with reader:
+                    deque(reader, maxlen=0)
+            copy = copying(read, IMAGE_BYTES if case == "loose" else max(piece[2] for piece in pieces))
+            timed(alone, read, pieces, max(THREADS), seconds / 2)  # opens its connections
+            best = max(THREADS, key=lambda threads: timed(alone, read, pieces, threads, seconds / 2))
+            figures = [
+                (
+                    *through_gdsio(reader, seconds, case == "blocks"),
+                    *timed(alone, read, pieces, best, seconds),
+                    *timed(alone, copy, pieces, best, seconds),
+                )
+                for _ in range(rounds)
+            ]
             medians = zip(FIGURES, np.median(figures, axis=0).tolist(), strict=True)
-            yield name, dict(medians, obstore_threads=best)
-        yield "memory", memory(bucket, tars, device)
+            yield CASES[case], dict(medians, obstore_threads=best)
+        if "memory" in wanted:
+            yield "memory", memory(bucket, tars, device)
 
 
 def verdict(name, found):
@@ -177,7 +225,8 @@ def verdict(name, found):
         is_met = (ratio := found["gdsio"] / found["obstore"]) >= TARGET
         told = "gdsio {gdsio:,.0f} MB/s, obstore alone {obstore:,.0f} MB/s on {obstore_threads} threads: "
         told += f"{ratio:.0%} (at least {TARGET:.0%})"
-        told += "; {gdsio_cpu:.2f} and {obstore_cpu:.2f} CPU seconds a GB"
+        told += f"; with a copy {{copied:,.0f}} MB/s: {found['gdsio'] / found['copied']:.0%}"
+        told += "; {gdsio_cpu:.2f}, {obstore_cpu:.2f} and {copied_cpu:.2f} CPU seconds a GB"
     return f"{'met   ' if is_met else 'MISSED'} {name}: {told.format(**found)}"
 
 
@@ -187,14 +236,15 @@ def main():
     parser.add_argument("--gib", type=float, default=4, help="the size of the tars; twice that is written")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=1.5, help="of each measurement, at least")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--scratch", help="where the server keeps its data, such as /dev/shm")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     arguments, results = parser.parse_args(), {}
     if not arguments.minio:
         parser.error(f"give --minio, or run: {INSTALL}")
-    for name, rates in measure(
-        arguments.minio, arguments.gib, arguments.device, arguments.rounds, scratch=arguments.scratch
-    ):
+    options = {name: getattr(arguments, name) for name in ("gib", "device", "rounds", "seconds", "scratch")}
+    for name, rates in measure(arguments.minio, **options, wanted=arguments.cases):
         results[name] = rates
         print(verdict(name, rates), flush=True)
     if arguments.json:
