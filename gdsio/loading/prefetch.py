@@ -15,6 +15,7 @@ from gdsio.errors import BadInputError
 from gdsio.loading.assembly import Assembler, BatchSettings, Prefetched, Run
 from gdsio.loading.blocks import BlockSampler
 from gdsio.loading.epoch_chain import EpochChain
+from gdsio.loading.opening import loader_worker
 from gdsio.loading.sampler import Epoch
 from gdsio.loading.scratch import ScratchBudget
 from gdsio.options import ArrayFormat
@@ -30,6 +31,7 @@ from gdsio.transform.values import level_table
 
 _OUTPUT_PER_READ_BYTE = 6  # so that runs shrink with a small GPU, as its reads do
 _RUNS_AHEAD, _FEWEST_RUNS_AHEAD = 4, 3
+_DOWNLOAD_SAMPLES, _DOWNLOAD_BYTES = 1024, 120 << 20  # of a run
 _PADDING_SEARCH = 32
 _MASK_BYTES = 4  # a pixel, at most
 
@@ -43,14 +45,24 @@ def run_shape(engine: Engine, form: ArrayFormat, batch_size: int, prefetch: int 
     if prefetch is None:
         runs = _FEWEST_RUNS_AHEAD if batch_bytes > most_bytes else _RUNS_AHEAD
     else:
-        held = prefetch + 1  # with the one that the caller has
-        batches = max(1, min(batches, held // _FEWEST_RUNS_AHEAD))
-        runs = held // batches
+        batches, runs = _within(prefetch, batches)
     if not engine.budget:
         return batches, runs
     if not all(view.recipe.is_stacked for view in views):  # only the files' headers tell the batches' sizes
         return 1, 1
     return batches, min(runs, engine.budget.runs_ahead(batch_bytes, batches))
+
+
+def _download_shape(batch_size: int, prefetch: int | None) -> tuple[int, int]:
+    """As `run_shape`, for undecoded bytes from a store. One batch makes too few requests."""
+    batches = max(1, _DOWNLOAD_SAMPLES // batch_size)
+    return (batches, _RUNS_AHEAD) if prefetch is None else _within(prefetch, batches)
+
+
+def _within(prefetch: int, batches: int) -> tuple[int, int]:
+    held = prefetch + 1  # with the one that the caller has
+    batches = max(1, min(batches, held // _FEWEST_RUNS_AHEAD))
+    return batches, held // batches
 
 
 def _output_bytes(view: View, recipe: Recipe) -> float:
@@ -93,9 +105,14 @@ class Prefetcher(Closing):
 
     def _flow(self, chain: EpochChain) -> Iterator[Prefetched]:
         settings, engine = self._settings, self.engine
-        batches, ahead = run_shape(engine, settings.form, settings.batch_size, settings.prefetch)
+        size, run_bytes = settings.batch_size, engine.batch_bytes
+        # Long runs take memory, and a DataLoader's workers make enough requests between them.
+        if settings.memory and self._reader.is_remote and not (engine.budget or loader_worker()):
+            (batches, ahead), run_bytes = _download_shape(size, settings.prefetch), _DOWNLOAD_BYTES
+        else:
+            batches, ahead = run_shape(engine, settings.form, size, settings.prefetch)
         releases, stops = self._scratch.plan(chain.served), deque[int]()
-        work = self._with_sources(chain, batches, stops, ahead)
+        work = self._with_sources(chain, BatchLimits(run_bytes, batches * size, size), stops, ahead)
         if settings.memory:
             results = ((steps, Stats()) for steps in engine.map(self._assembler.fetch, work, ahead))
         else:
@@ -114,10 +131,9 @@ class Prefetcher(Closing):
         with self.engine.meter.holding_back() as stats:
             return self._assembler.load(run, source), stats
 
-    def _runs(self, epoch: Epoch, batches: int, stops: deque[int]) -> Iterator[Run]:
-        """Up to so many batches at a time, and fewer where their files are large. `stops` gets their ends."""
+    def _runs(self, epoch: Epoch, limits: BatchLimits, stops: deque[int]) -> Iterator[Run]:
+        """Several batches at a time, and fewer where their files are large. `stops` gets their ends."""
         size, refill = self._settings.batch_size, epoch.rank_info.last_batch != "keep"
-        limits = BatchLimits(self.engine.batch_bytes, batches * size, size)
         has_buckets = bool(self.engine.recipe.buckets)
         order = _cut_after_short_batches(epoch.order(), size) if has_buckets else epoch.order()
         for run in self._reader.batches(order, limits, join=not has_buckets):
@@ -125,12 +141,12 @@ class Prefetcher(Closing):
             yield Run(run.order, run.samples, epoch.number, refill)
 
     def _with_sources(
-        self, chain: EpochChain, batches: int, stops: deque[int], ahead: int
+        self, chain: EpochChain, limits: BatchLimits, stops: deque[int], ahead: int
     ) -> Iterator[tuple[Run, BatchInput]]:
         """Each run with where its bytes lie, or in an order of blocks with the bytes themselves."""
 
         def runs(epochs: Iterable[Epoch]) -> Iterator[Run]:
-            every = (run for epoch in epochs for run in self._runs(epoch, batches, stops))
+            every = (run for epoch in epochs for run in self._runs(epoch, limits, stops))
             return itertools.takewhile(lambda _: not chain.is_cancelled, every)
 
         if not isinstance(sampler := chain.served.sampler, BlockSampler):

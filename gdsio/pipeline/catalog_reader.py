@@ -14,6 +14,7 @@ import numpy as np
 
 from gdsio._util.columns import Ints, Records, bounds_of, split_by_weight
 from gdsio._util.threads import Closing
+from gdsio._util.urls import is_remote
 from gdsio.catalog import INLINE, Catalog, Samples
 from gdsio.errors import Reject, make_reject
 from gdsio.pipeline.batches import ReadRequest, Reasons
@@ -79,6 +80,7 @@ class CatalogReader(Closing):
         self._readers = [open_reader(kind, catalog.containers, self._scratch, access) for kind in kinds]
         # The extra last entry is for INLINE members, which no reader reads.
         self._reader_of = np.array([*(kinds.index(each.kind) for each in catalog.containers), -1])
+        self.is_remote = any(is_remote(container.path) for container in catalog.containers)
         self.staged = [container for reader in self._readers for container in reader.staged]
         if self.staged:
             clear_dead_folders(Path(self.scratch_root), _SCRATCH)

@@ -17,7 +17,8 @@ NO_CHECKSUM = -1
 
 _LONGEST_READ = 8 << 20  # longer runs are shared among threads
 _FILE_THREADS, _FILE_TASK_BYTES = 8, 16 << 20
-_REMOTE_TASK_BYTES = 32 << 20  # a task makes its requests side by side, and waits on a file's thread
+# A task makes its requests side by side, and waits on a file's thread. Large ones need less Python a byte.
+_REMOTE_TASK_BYTES, _MOST_TASK_READS = 128 << 20, 1024
 _OTHER_THREADS, _OTHER_TASK_BYTES = 32, 1 << 20  # for what takes a core, such as inflating
 _FEW_READS = 32
 _SLACK = 1024  # for a read function that fetches headers too, as for a remote zip
@@ -72,7 +73,7 @@ class LongReads(Closing):
             tasks.append(self._files.submit(self._read_files, *arguments))
         is_remote = any(file.access for file in ranges.files)
         pool, most = (self._files, _REMOTE_TASK_BYTES) if is_remote else (self._others, _OTHER_TASK_BYTES)
-        for part in split_by_weight(others.reads.sizes, most):
+        for part in split_by_weight(others.reads.sizes, most, _MOST_TASK_READS):
             rows = others.rows[others.first[part.start] : others.first[part.stop]]
             room = slice(others.positions[part.start], others.positions[part.stop])
             tasks.append(pool.submit(_read_others, ranges, rows, spans, room))

@@ -73,7 +73,7 @@ def test_a_block_that_arrives_while_another_rank_claims_it_is_stored_once(web, f
 
 def test_a_full_cache_keeps_what_it_has_until_another_run_needs_the_room(web, folder):
     (url, tar), (other_url, other) = served(web, "a.tar", 100), served(web, "b.tar", 30)
-    options = {"cache": folder, "cache_size": LIMIT, "batch_size": 1}
+    options = {"cache": folder, "cache_size": LIMIT, "batch_size": 1, "prefetch": 2}
     folder.mkdir()
     (folder / "mine").write_text("kept")
     with open_reader(url, **options) as reader:

@@ -1,5 +1,6 @@
 """A fault of the store is retried or ends with an error. It never makes an image look bad."""
 
+import itertools
 import logging
 import os
 import re
@@ -39,7 +40,7 @@ def test_a_passing_fault_is_retried(bucket, proxy, tmp_path, fault):
     spoilt = [proxy.fail(fault, match=match, times=1) for match in matches]
     with open_reader([f"{url}/{path.name}" for path in paths], storage_options=options):
         spoilt.append(proxy.fail(fault, match=r"\.tar", skip=3, times=1))
-    assert read([f"{url}/{path.name}" for path in paths], storage_options=options) == read(paths)
+    assert read([f"{url}/{path.name}" for path in paths], storage_options=options, prefetch=2) == read(paths)
     assert all(each.hits for each in spoilt)
 
 
@@ -121,16 +122,39 @@ def test_without_an_etag_the_time_tells_a_change(web):
             list(reader)
 
 
-def test_many_requests_are_in_flight(bucket, proxy):
+@pytest.mark.parametrize("batch_size", [24, 1])
+def test_many_requests_are_in_flight(bucket, proxy, batch_size):
     for name, data in noise(24, 10).items():
         bucket.put(f"d/{name}", data)
     together = threading.Barrier(24)
     proxy.fail(lambda: together.wait(30), match="jpg")
-    assert len(read(f"{bucket.url}/d", batch_size=24, storage_options=proxy.options)[0]) == 24
+    assert len(read(f"{bucket.url}/d", batch_size=batch_size, storage_options=proxy.options)[0]) == 24
+
+
+@pytest.mark.parametrize("prefetch", [0, 1, 5, 8])
+def test_prefetch_bounds_what_is_downloaded_ahead(bucket, prefetch):
+    for name, data in (files := noise(20, 10)).items():
+        bucket.put(f"d/{name}", data)
+    options = {"batch_size": 1, "prefetch": prefetch, "storage_options": bucket.options}
+    with open_reader(f"{bucket.url}/d", **options) as reader:
+        next(batches := iter(reader))
+        bucket.store.delete(f"d/{list(files)[1 + prefetch]}")
+        assert len(list(itertools.islice(batches, prefetch))) == prefetch
+        with pytest.raises(RemoteError, match="is gone"):
+            next(batches)
+
+
+@pytest.mark.parametrize("fault", [503, "cut", "short"])
+@pytest.mark.parametrize("shuffle", [False, "blocks"])
+def test_a_fault_in_a_long_reply_is_retried(bucket, proxy, tmp_path, fault, shuffle):
+    url = bucket.upload(tar := write_tar(tmp_path / "a.tar", noise(40, 500_000)))
+    with open_reader(url, shuffle=shuffle, storage_options=proxy.options) as reader:
+        spoilt = proxy.fail(fault, times=2)
+        assert samples_of(reader) == read(tar, shuffle=shuffle)[0] and spoilt.hits == 2
 
 
 def test_a_store_that_hangs_holds_up_no_other_reader(bucket, tmp_path, monkeypatch):
-    pools, answered = (parallel._DaemonPool(None), parallel._DaemonPool(2)), threading.Event()
+    pools, answered = tuple(map(parallel._DaemonPool, (None, 2, 2))), threading.Event()
     monkeypatch.setattr(parallel, "_pools", lambda _: pools)
     path, url = publish(bucket, tmp_path / "d", "classes")
     hanging = [pool.submit(lambda: answered.wait(30)) for pool in pools * 2]
@@ -176,7 +200,7 @@ def test_ctrl_c_does_not_wait_for_a_store_that_is_down(bucket, proxy, tmp_path, 
 
 def test_closing_does_not_wait_for_reads_ahead_and_stops_no_later_epoch(bucket, proxy, tmp_path):
     (path, url), answered = publish(bucket, tmp_path / "d", "classes"), threading.Event()
-    with open_reader(url, storage_options=proxy.options) as reader:
+    with open_reader(url, storage_options=proxy.options, prefetch=3) as reader:
         proxy.fail(lambda: answered.wait(20), match="dog.*/7")
         started = time.monotonic()
         next(iter(reader))

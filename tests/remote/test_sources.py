@@ -210,7 +210,7 @@ def test_a_fresh_index_lists_a_tar_without_reading_it(web, write, caplog):
         assert sum(web.sizes) < tar.stat().st_size / 50
         web.forget()
         assert [sample[1] for sample in samples_of(reader)] == list(members.values())
-        assert len(web.requests) == 3 + 1  # one for each batch
+        assert len(web.requests) == 3  # of up to 8 MiB
     tar.with_suffix(".idx").unlink()
     web.forget()
     with caplog.at_level(logging.DEBUG, "gdsio"):

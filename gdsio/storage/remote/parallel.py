@@ -19,7 +19,8 @@ from gdsio._util.threads import Item, Result, waiting
 from gdsio.errors import MachineError
 from gdsio.storage.remote.access import Access
 
-IN_FLIGHT = 64  # in a process, besides one for each caller
+# In a process, besides one for each caller. A thread holds a whole reply, whose memory malloc then keeps.
+IN_FLIGHT, LONG_IN_FLIGHT = 64, 32
 
 _POLL_SECONDS, _EXIT_SECONDS = 0.1, 1
 _this_thread = threading.local()
@@ -62,9 +63,9 @@ def _run(future: Future[Result], function: Callable[[], Result]) -> None:
 
 
 @functools.cache
-def _pools(pid: int) -> tuple[_DaemonPool, _DaemonPool]:
-    """One with a thread for every caller, and one that they share. A forked process needs its own."""
-    return _DaemonPool(None), _DaemonPool(IN_FLIGHT)
+def _pools(pid: int) -> tuple[_DaemonPool, _DaemonPool, _DaemonPool]:
+    """One with a thread for every caller, and two that they share. A forked process needs its own."""
+    return _DaemonPool(None), _DaemonPool(IN_FLIGHT), _DaemonPool(LONG_IN_FLIGHT)
 
 
 @atexit.register
@@ -93,7 +94,9 @@ def run_one(request: Callable[[], Result], access: Access) -> Result:
         return _result(_pools(os.getpid())[0].submit(request), access)
 
 
-def run_all(request: Callable[[Item], None], items: Iterable[Item], access: Access) -> None:
+def run_all(
+    request: Callable[[Item], None], items: Iterable[Item], access: Access, *, are_long: bool = False
+) -> None:
     """Call `request` for every item. After an error no more are started.
 
     Each caller has a thread of its own besides the shared ones. Otherwise, when a store is down, it would
@@ -113,9 +116,11 @@ def run_all(request: Callable[[Item], None], items: Iterable[Item], access: Acce
         finally:
             left.clear()
 
+    _, for_short, for_long = _pools(os.getpid())
+    pool, most = (for_long, LONG_IN_FLIGHT) if are_long else (for_short, IN_FLIGHT)
     try:
         with waiting():
-            helpers = [_pools(os.getpid())[1].submit(work) for _ in range(min(len(left) - 1, IN_FLIGHT))]
+            helpers = [pool.submit(work) for _ in range(min(len(left) - 1, most))]
             run_one(work, access)
             for task in [task for task in helpers if not task.cancel()]:
                 _result(task, access)
