@@ -72,7 +72,7 @@ class Suite:
         yield "imagenet/dataloader reshuffled", "training.with_dataloader", data, example | {"order": 1}
 
     def _cold_disk(self):
-        cold, resident = self._part("cold", 2), self._hardware("resident")
+        cold, resident = Data("cold", 3 * self._images // 2), self._hardware("resident")
         yield "cold/cat", "cold.with_cat", cold, {}
         yield "cold/convert", "cold.with_convert", cold, resident
         yield "cold/shuffled", "cold.with_reader", cold, resident | {"shuffle": True}
