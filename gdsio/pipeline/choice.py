@@ -114,7 +114,7 @@ def gpu_problem(device: str, needs_nvimgcodec: bool) -> str | None:
         if found.cards[index].capability < OLDEST_CAPABILITY:
             return f"{found.cards[index].name} is older than compute capability 7.5"
     index = _devices(device, found)[0]
-    # Loading nvImageCodec makes a context, which would shut out the probes and the worker for this GPU.
+    # Checking for nvImageCodec makes a context, which would shut out the probes and the worker for this GPU.
     in_child = needs_nvimgcodec and found.cards[index].exclusive and not found.cards[index].has_context
     extra = f"cu{min(found.cuda[0], 13)}"
     problem = next(_package_problem(index, needs_nvimgcodec and not in_child, extra))
@@ -146,7 +146,7 @@ def _load_packages(device: int, needs_nvimgcodec: bool) -> None:
     if needs_nvimgcodec:
         from gdsio.codec.nvimgcodec import library
 
-        with on_device(device):  # it makes a context on the current GPU
+        with on_device(device):  # a GPU that gives no context is no use either
             library.load()
 
 

@@ -74,7 +74,7 @@ def test_compatibility_mode_and_wrong_pixels_are_called_what_they_are(tree, monk
 
 def test_a_library_that_crashes_as_it_loads(tree, monkeypatch):
     tree.without_nvidia_fs()
-    emulate_in_children(monkeypatch, tree, "emulator.c_api.library.load = os.abort")
+    emulate_in_children(monkeypatch, tree, "emulator.library.load = os.abort")
     result = gdsio.diagnose(tree.data)
     assert "loading the GPU packages crashed" in result.verdict[0] and "--device cpu" in result.first_fix.fix
     assert not result.ok and named(result, "route-compat").status == "ok"
