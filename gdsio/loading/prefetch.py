@@ -150,8 +150,7 @@ class Prefetcher(Closing):
             return itertools.takewhile(lambda _: not chain.is_cancelled, every)
 
         if not isinstance(sampler := chain.served.sampler, BlockSampler):
-            requests = map(self._request, runs(chain))
-            return requests if self._reader.staged else self.engine.in_turn(requests)
+            return map(self._request, runs(chain))
         for_windows, for_runs = itertools.tee(chain)
         windows = (window for epoch in for_windows for window in sampler.windows(epoch))
         wanted = ((run, run.order["sample"], self._seeds(run)) for run in runs(for_runs))

@@ -83,10 +83,6 @@ class Engine(Closing):
         futures = self._submitted(functools.partial(self._in_turn, work), items)
         return in_order(futures, self._fewest(ahead, frugal), lambda: ahead)
 
-    def in_turn(self, items: Iterator[Context]) -> Iterator[Context]:
-        """`items`, made without contending for the GIL with this engine's threads. None of them may block."""
-        return items
-
     def _fewest(self, ahead: int, frugal: bool) -> int:
         return min(ahead, self.fewest_ahead or ahead) if frugal else ahead
 

@@ -55,7 +55,7 @@ class UnitRunner:
 
     def convert(self, units: Sequence[int], on_progress: Callable[[Progress], None]) -> Stats:
         batches = unit_batches(self._plan, units, self._reader, self._engine, self._settings.encoding)
-        batches, position = batches if self._reader.staged else self._engine.in_turn(batches), 0
+        position = 0
         with disk_errors(self._destination.path), self._destination.ledger.committing():
             for stored in self._write_stage.store(self._converted(batches)):
                 on_progress(Progress(stored.samples, stored.rejects, self._stale.notes + self._aligned.notes))

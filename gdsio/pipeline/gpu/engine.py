@@ -3,15 +3,14 @@
 import contextlib
 import math
 import threading
-from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from gdsio._util import linux
 from gdsio._util.columns import Array, Bytes, Records, Spans, bounds_of, split_by_weight
-from gdsio._util.threads import Threads, TurnLock, acquire, waiting
+from gdsio._util.threads import TurnLock, acquire, waiting
 from gdsio.codec import nvimgcodec
 from gdsio.codec.registry import ENCODERS, needs_host_bytes
 from gdsio.cuda.gpu import Gpu
@@ -20,7 +19,7 @@ from gdsio.cuda.stream import Stream
 from gdsio.options import ArrayFormat, Encoding
 from gdsio.pipeline.batches import Converted, Loaded, RawBatch, ReadRequest, Reasons
 from gdsio.pipeline.choice import Choice
-from gdsio.pipeline.engine import BatchInput, Context, Engine
+from gdsio.pipeline.engine import BatchInput, Engine
 from gdsio.pipeline.gpu.budget import LANES, MemoryBudget
 from gdsio.pipeline.gpu.decoding import DecoderChain, RoutedBatch
 from gdsio.pipeline.gpu.lanes import Lanes
@@ -50,7 +49,7 @@ def _file_bytes(source: BatchInput) -> int:
 
 class GpuEngine(Engine):
     batch_images = nvimgcodec.MOST_IMAGES
-    reads_ahead = 4  # a batch of small reads takes about as long as that many take on the GPU
+    reads_ahead = 3  # a batch of small reads takes about as long as that many take on the GPU
     waiting_batches = 9  # enough to hide the time that the CPU takes for a camera's photo
 
     def __init__(self, choice: Choice, recipe: Recipe, *, in_process: bool = False) -> None:
@@ -67,13 +66,8 @@ class GpuEngine(Engine):
         self._permits, self._admitting = threading.Semaphore(_BATCHES_READ), threading.Lock()
         self._gpu_lanes = Lanes(self.gpu, self.budget)
         self.batch_bytes = self._gpu_lanes.workspace // _WORKSPACES_PER_BATCH_READ
-        self._planner = Threads(1, "gdsio-plan")
         self._decoders = DecoderChain(self, self._gpu_lanes, self._processes)
         self._encoder = ENCODERS[choice.encoder](choice.cores, self.batch_bytes)
-
-    def in_turn(self, items: Iterator[Context]) -> Iterator[Context]:
-        while found := self._planner.submit(self._in_turn, list, islice(items, 1)).result():
-            yield found.pop()
 
     def _reclaim(self) -> None:
         self.gpu.reclaim()
@@ -192,7 +186,6 @@ class GpuEngine(Engine):
     def close(self) -> None:
         self._permits.release(1 << 10)  # enough for every thread, so that none waits for a cancelled batch
         super().close()
-        self._planner.close()
         self._decoders.close()
         self._encoder.close()
         self.gpu.close()
