@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from gdsio.loading.reader import Reader
     from gdsio.writer.writer import Writer
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 __all__ = [
     "BadInputError",
     "Batch",

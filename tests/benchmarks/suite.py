@@ -11,8 +11,7 @@ REPEATS = 3
 # Each group's headline cases, which take turns for REPEATS rounds.
 HEADLINES = {
     "photo": ("pillow", "nvimgcodec", "resident long"),
-    "camera": ("pillow", *CODECS),
-    "loader": ("dataloader", "dali", *CODECS),
+    "loader": ("dali", *CODECS),
     "mix loader": ("dali", *CODECS),
     "randaugment": ("dali", *CODECS),
 }

@@ -49,7 +49,6 @@ def _file_bytes(source: BatchInput) -> int:
 
 class GpuEngine(Engine):
     batch_images = nvimgcodec.MOST_IMAGES
-    reads_ahead = 3  # a batch of small reads takes about as long as that many take on the GPU
     waiting_batches = 9  # enough to hide the time that the CPU takes for a camera's photo
 
     def __init__(self, choice: Choice, recipe: Recipe, *, in_process: bool = False) -> None:
