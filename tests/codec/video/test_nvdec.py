@@ -129,6 +129,13 @@ def test_one_decoder_serves_more_references_than_it_was_made_for(nvdec, made, co
     assert len(made) == 1
 
 
+def test_a_decoder_is_replaced_after_many_sizes(nvdec, made, monkeypatch):
+    monkeypatch.setattr("gdsio.codec.video.nvdec.decoder._MOST_RESIZES", 3)
+    for size in 2 * [(320, 240), (320, 240), (168, 144)]:
+        assert np.array_equal(nvdec(data := video(12, size=size)), reference(data))
+    assert len(made) == 2
+
+
 def test_idle_decoders_make_room(nvdec, made, monkeypatch):
     monkeypatch.setattr(pool, "_MOST_BYTES", 180 << 20)  # for two
     nvdec.pool = pool.DecoderPool(nvdec.gpu)

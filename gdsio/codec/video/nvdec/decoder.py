@@ -18,6 +18,7 @@ from gdsio.cuda.stream import Stream
 from gdsio.errors import MachineError, first_line
 
 _TICK_SECONDS = 0.1
+_MOST_RESIZES = 1000  # each makes the library create CUDA events, which it frees only with the decoder
 
 
 class Stalled(Declined):
@@ -42,6 +43,8 @@ class Decoder:
             yield frames
 
     def _frames(self, job: Job) -> Iterator[Frames]:
+        if self._session and self._session.resizes >= _MOST_RESIZES:
+            self._session = None
         self._session = self._session or Session(self._stream, self.format, self.most_size)
         yield from self._session.frames(job)
 
@@ -50,7 +53,7 @@ class Decoder:
         self._calls.put((function, future))
         seen, ticks = 0, 0  # not the clock, which runs on while a job is suspended
         while not wait([future], _TICK_SECONDS).done:
-            done = self._session.packets_done if self._session else 0
+            done = session.packets_done if (session := self._session) else 0
             seen, ticks = done, ticks + 1 if done == seen else 0
             self._has_stalled = ticks * _TICK_SECONDS > processes.STALL_SECONDS
             if self._has_stalled:

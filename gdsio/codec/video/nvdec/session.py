@@ -55,14 +55,14 @@ class Session:
         self._packet, self._one_picture = nvc.PacketData(), int(nvc.VideoPacketFlag.ENDOFPICTURE)
         self._rgb = stream.empty(max(GROUP_BYTES, 3 * most_size[0] * most_size[1]))
         self._size: tuple[int, int] | None = None
-        self.packets_done = 0
+        self.packets_done = self.resizes = 0
         self.is_stopped = False
 
     def frames(self, job: Job) -> Iterator[Frames]:
         """Raises Declined, perhaps after giving some frames, which are then not to be trusted."""
         if job.size != self._size:
             self._decoder.setReconfigParams(*job.size)
-            self._size = job.size
+            self._size, self.resizes = job.size, self.resizes + 1
         frame_bytes, complained = 3 * job.size[0] * job.size[1], complaints.count()
         wanted, held = set(job.wanted.tolist()), list[int]()
         first, rows = job.runs[0][0].number, None
@@ -103,7 +103,7 @@ class Session:
             data = b"".join(each.data for each in part)
             packet.bsl_data = ctypes.cast(data, ctypes.c_void_p).value if data else 0  # type: ignore[arg-type]
             packet.bsl, packet.pts = len(data), part[0].number if part else 0
-            # That flag on several packets makes the driver lose frames, and corrupt the heap.
+            # With that flag on several packets, frames are lost and the process may crash.
             packet.decode_flag = self._one_picture if part and per_call == 1 else 0
             due.extend(each.number for each in part if each.has_frame)
             for frame in self._decoder.Decode(packet):
