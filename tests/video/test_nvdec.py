@@ -170,6 +170,7 @@ def test_without_the_library_the_cpu_decodes(tmp_path, monkeypatch, caplog):
 def test_spare_cores_decode_beside_nvdec(tmp_path, real_workers, nvdec_library, monkeypatch):
     faulty(nvdec_library, monkeypatch, lambda _: time.sleep(0.05))
     monkeypatch.setattr("gdsio.pipeline.video.nvdec._THREADS_PER_ENGINE", 0)
+    monkeypatch.setattr("gdsio.pipeline.video.nvdec._CORES_PER_ENGINE", 0)
     files = [videos.video(3, first=n % 5) for n in range(24)]
     counts = as_on_the_cpu(tmp_path, files, **SMALL, workers=3)
     assert counts["nvdec"] >= 4 and counts["cpu"] >= 1 and sum(counts.values()) == 24

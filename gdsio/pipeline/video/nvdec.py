@@ -28,6 +28,7 @@ from gdsio.transform.gpu import upright_sizes, upright_views
 
 _log = logging.getLogger("gdsio")
 _THREADS_PER_ENGINE, _FEWEST_THREADS = 2, 4  # since each also waits for its clip's packets and transform
+_CORES_PER_ENGINE = 1  # for its jobs and its driver, which gives more clips than decoding on that core
 _MOST_CAUSES = 32
 
 
@@ -57,7 +58,7 @@ class NvdecClips(Closing):
         self._decoders = DecoderPool(lanes.gpu)
         engines = abilities.engines if processes.workers else 1  # a DataLoader's workers share them
         threads = max(_THREADS_PER_ENGINE * engines, _FEWEST_THREADS)
-        kept = max(2, processes.workers // 4)  # to demux for NVDEC, and to feed it
+        kept = max(_CORES_PER_ENGINE * engines + 1, 2)
         self._backlog = Backlog(threads, max(processes.workers - kept, 0))
         self._ahead = 2 * (threads + processes.workers)
         self._causes: set[str] = set()
