@@ -31,7 +31,7 @@ from tests.benchmarks.measuring import in_rounds, rate_for
 SIZES = {"720p": (1280, 720), "256p": (456, 256)}
 GOPS = (250, 30)  # x264's default, and a camera's
 LENGTH, FRAMES, SIDE, BATCH = 300, 10, 224, 8
-RUN_BATCHES, WARM_UP_RUNS = 4, 6  # a reader with NVDEC delivers so many at once, and has four runs under way
+RUN_BATCHES, WARM_UP_RUNS = 4, 5  # a reader with NVDEC delivers so many at once, and has four runs under way
 PEER_BATCH = 2  # which costs a DataLoader nothing here, and keeps its rounds short
 OPTIONS = {"frames": FRAMES, "resize": SIDE, "fit": "stretch"}
 MIXED_SIZES = [(1280, 720), (456, 256), (256, 456), (340, 256), (320, 240), (176, 100)]
