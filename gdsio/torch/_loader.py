@@ -1,7 +1,6 @@
 """`Loader`: what `DataLoader(ImageFolder(...))` gives a training loop, made on the GPU."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from gdsio._util.columns import Array, Ints
 from gdsio._util.text import short_repr
 from gdsio.errors import UsageError
 from gdsio.loading.batch import Batch
-from gdsio.loading.lazy_batch import plain, replaced
+from gdsio.loading.lazy_batch import LazyBatch, plain, replaced
 from gdsio.loading.reader import Epochs
 from gdsio.loading.sampler import RankInfo
 from gdsio.loading.sampling import Sampling
@@ -127,7 +126,6 @@ class Loader(Epochs[Any]):
     def _item(self, batch: Batch, labels: Array) -> Any:
         masks, pairs = (self._tensors.aligned(vars(batch)[kind]) for kind in ("masks", "pairs"))
         self._last = replaced(batch, images=[], masks=masks, pairs=pairs)
-        vars(self).pop("last", None)
         undecoded = self._batch_settings.memory
         images = list(map(as_tensor, batch.images)) if undecoded else self._tensors.images(batch.images)
         if self._collate is None:
@@ -139,10 +137,16 @@ class Loader(Epochs[Any]):
             error.add_note("gdsio's collate_fn gets one Batch (.images, .labels), not a list of samples")
             raise
 
-    @functools.cached_property
+    @property
     def last(self) -> Batch | None:
         """The latest batch, without its images."""
-        return None if self._last is None else plain(self._last)
+        if isinstance(self._last, LazyBatch):
+            self._last = plain(self._last)
+        return self._last
+
+    @last.setter
+    def last(self, batch: Batch | None) -> None:
+        self._last = batch
 
     @property
     def sampler(self) -> _Sampler:

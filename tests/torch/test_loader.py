@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -31,6 +32,18 @@ def test_it_gives_what_a_training_loop_expects(photos, torch, torch_backend):
             found.append(tuple(images.shape))
     assert found == [(8, 3, 12, 16), (6, 3, 12, 16)]
     assert (len(loader), len(loader.dataset), loader.dataset.classes) == (2, 14, ["10", "2", "Z", "a"])
+
+
+def test_last_is_a_plain_batch_that_a_program_can_drop(tmp_path):
+    tar = write_tar(tmp_path / "a.tar", {"a.jpg": jpeg(0), "a.txt": b"one", "b.jpg": jpeg(1)})
+    with gdsio.torch.Loader(tar, decode=False, device="cpu") as loader:
+        list(loader)
+    assert type(loader.last) is gdsio.Batch and loader.last is loader.last
+    assert loader.last.keys == ["a", "b"] and loader.last.fields[1] == {}
+    assert bytes(loader.last.fields[0]["txt"]) == b"one"
+    caption = weakref.ref(loader.last.fields[0]["txt"])
+    loader.last = None
+    assert loader.last is None and caption() is None
 
 
 def test_it_equals_imagefolder_with_normalize(photos, torch, torch_backend):

@@ -21,7 +21,8 @@ from gdsio.storage.ranges import Failures, File, Ranges
 # Cached files are read fastest by one thread, and cold or remote ones by many: the first few tell which.
 _TRIALS, _COLD_THREADS, _REMOTE_THREADS = 3, 4, 8
 _SHARES_OF_DESCRIPTORS = 16
-_MANY_READS = 48  # fewer are done before the kernel's workers would start
+_MANY_FILES = 48  # fewer are opened sooner one by one
+_LONG_COPY, _MANY_CORES = 64 << 10, 8
 # From Linux 5.9, a read that may not wait still makes the kernel fetch its pages.
 _NOWAIT_READS_AHEAD = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 9)
 
@@ -53,8 +54,15 @@ def read_small(reads: Ranges, buffer: Bytes, positions: Ints) -> Failures:
 
 
 def _ring_for(reads: Ranges) -> uring.Ring | None:
-    """Only on gdsio's own threads: Ctrl-C on the caller's would leave reads running."""
-    return uring.thread_ring() if len(reads) >= _MANY_READS and in_pool_thread() else None
+    """Only on gdsio's own threads: Ctrl-C on the caller's would leave reads running.
+
+    It opens a file for each read. That pays for many files, or for copies that spare cores can share.
+    """
+    if len(reads) < _MANY_FILES or not in_pool_thread():
+        return None
+    has_many_files = 2 * np.count_nonzero(np.diff(reads.file)) >= len(reads)
+    is_worth_sharing = reads.sizes.mean() >= _LONG_COPY and len(os.sched_getaffinity(0)) >= _MANY_CORES
+    return uring.thread_ring() if has_many_files or is_worth_sharing else None
 
 
 def _usual_state(reads: Ranges) -> _State:

@@ -113,6 +113,9 @@ def test_io_uring_gives_the_same_verdicts(tmp_path, monkeypatch, read_plainly, p
         pytest.skip("needs Linux 5.17")
     monkeypatch.setattr(small_reads, "_usual_state", lambda _: "cached")
     monkeypatch.setattr(small_reads, "read_many", None)
+    if pieces > 1:
+        monkeypatch.setattr(small_reads, "_LONG_COPY", 10)
+        monkeypatch.setattr(small_reads, "_MANY_CORES", 1)
     count = 3 * uring.MOST_FILES + 10  # its queues wrap round
     contents = np.random.default_rng(0).integers(0, 256, (count, 100), np.uint8)
     files = write_files(tmp_path, map(bytes, contents))
