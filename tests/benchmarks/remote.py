@@ -126,12 +126,11 @@ def copying(read, longest):
     return copy
 
 
-def through_gdsio(reader, seconds, in_blocks):
-    """Epoch after epoch, in whole periods, so that as much has been read ahead at the end as at the start.
+def through_gdsio(reader, seconds, period):
+    """Epoch after epoch, in whole periods of batches, so the read-ahead is the same at both ends.
 
-    With blocks a period is an epoch, and only from the second does a Reader read ahead into the next.
+    The first two are not timed. With blocks they are epochs, and only the second reads ahead into the next.
     """
-    period, warm_up = (len(reader), 2) if in_blocks else (READ_AHEAD, 1)
 
     def take():
         return sum(sum(map(len, batch.images)) for batch in itertools.islice(batches, period))
@@ -144,7 +143,7 @@ def through_gdsio(reader, seconds, in_blocks):
 
     with reader:  # or it would read ahead while obstore has its turn
         batches = (batch for _ in itertools.count() for batch in reader)
-        for _ in range(warm_up):
+        for _ in range(2):
             take()
         return timed(work)
 
@@ -205,7 +204,7 @@ def measure(program, gib=4.0, device="cpu", rounds=3, seconds=1.5, scratch=None,
             best = max(THREADS, key=lambda threads: timed(alone, read, pieces, threads, seconds / 2))
             figures = [
                 (
-                    *through_gdsio(reader, seconds, case == "blocks"),
+                    *through_gdsio(reader, seconds, len(reader) if case == "blocks" else READ_AHEAD),
                     *timed(alone, read, pieces, best, seconds),
                     *timed(alone, copy, pieces, best, seconds),
                 )
