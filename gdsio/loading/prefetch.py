@@ -106,8 +106,7 @@ class Prefetcher(Closing):
     def _flow(self, chain: EpochChain) -> Iterator[Prefetched]:
         settings, engine = self._settings, self.engine
         size, run_bytes = settings.batch_size, engine.batch_bytes
-        # Long runs take memory, and a DataLoader's workers make enough requests between them.
-        if settings.memory and self._reader.is_remote and not (engine.budget or loader_worker()):
+        if self._downloads_long_runs(chain.served):
             (batches, ahead), run_bytes = _download_shape(size, settings.prefetch), _DOWNLOAD_BYTES
         else:
             batches, ahead = run_shape(engine, settings.form, size, settings.prefetch)
@@ -125,6 +124,12 @@ class Prefetcher(Closing):
                 self._reader.release(stop)
             while steps:
                 yield steps.pop(0)  # and hold no batch longer than the caller does
+
+    def _downloads_long_runs(self, epoch: Epoch) -> bool:
+        """They take memory, and a window or a DataLoader's workers make enough requests without them."""
+        if self.engine.budget or isinstance(epoch.sampler, BlockSampler) or loader_worker():
+            return False
+        return bool(self._settings.memory) and self._reader.is_remote
 
     def _load(self, run: Run, source: BatchInput) -> tuple[list[Prefetched], Stats]:
         """What is prefetched for an epoch that never comes is not counted."""
