@@ -8,6 +8,7 @@ import pytest
 import simplejpeg
 from PIL import Image
 
+from gdsio._util import processes
 from gdsio._util.processes import ProcessPool
 from gdsio.codec.cpu import BadImage, decode
 from gdsio.errors import MachineError
@@ -45,7 +46,7 @@ def test_lack_of_memory_is_not_blamed_on_the_file(fault, monkeypatch):
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "JPEG2000"])
-def test_a_sound_file_is_never_rejected_for_lack_of_memory(format):
+def test_a_sound_file_is_never_rejected_for_lack_of_memory(monkeypatch, format):
     def outcomes(data):
         found, (_, hard) = set(), resource.getrlimit(resource.RLIMIT_AS)
         for megabytes in (1, 2, 4, 8, 16, 24, 32, 48, 4096):
@@ -60,6 +61,8 @@ def test_a_sound_file_is_never_rejected_for_lack_of_memory(format):
         return found
 
     data = encoded(Image.new("RGB", (2000, 2000), "teal"), format, speed=10)
+    # Or the worker keeps what it has freed, and needs no more.
+    monkeypatch.setitem(processes._WORKER_ENVIRONMENT, "MALLOC_MMAP_THRESHOLD_", "131072")
     with ProcessPool(1) as pool:
         assert pool.submit(outcomes, data).result() == {"the machine", (2000, 2000)}
 
