@@ -19,7 +19,7 @@ PANELS = {
     },
     ("Load shuffled 224 px crops", "images"): {
         "gdsio, resident": "loader/resident",
-        "gdsio, resident, Parquet": "containers/resident parquet blocks",
+        "gdsio, resident, Parquet blocks": "containers/resident parquet blocks",
         "gdsio, resident, cold disk": "cold/shuffled",
         "gdsio, nvImageCodec": "loader/nvimgcodec",
         "DALI": "loader/dali",
@@ -42,7 +42,7 @@ PANELS = {
         "OpenCV, all cores": "video 720p/opencv",
     },
 }
-COLUMN, LABELS, BARS, ROW, TITLE = 450, 185, 200, 21, 34
+COLUMN, LABELS, BARS, ROW, TITLE = 480, 215, 200, 21, 34
 OURS, THEIRS, FAINT = "#2b7a3d", "#8c959f", "#57606a"
 CURVES = {"gdsio, resident": ("imagenet/resident", OURS), "DataLoader": (losses.REFERENCE, THEIRS)}
 
@@ -113,7 +113,7 @@ def draw(results):
         for column, (shapes, _) in enumerate(row):
             groups += [f'<g transform="translate({COLUMN * column} {y})">', *shapes, "</g>"]
         y += max(height for _, height in row)
-    note = f"{machine(results.setup)}. From memory, but for the cold disk. Lines span repeated runs."
+    note = f"{machine(results.setup)}. Files in RAM, except for the cold disk. Lines span repeated runs."
     size = f'width="{2 * COLUMN}" height="{y + TITLE}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
     footer = _text(12, y + 22, note, f'fill="{FAINT}"')

@@ -147,11 +147,11 @@ class Suite:
             crops = self._timed | {"job": "crop", "codec": codec}
             yield f"mix loader/{codec}", "loaders.with_loader", mix.x(4), crops
         progressive, png = self._part("progressive", 5), self._part("png", 20)
-        for data in (mix.x(18), progressive.x(12), png.x(20)):
+        for data in (mix.x(6), progressive.x(12), png.x(20)):
             yield f"{data.kind}/pillow", _POOL, data, _SMALL | _PILLOW | {"limit": self._images // 10}
             for codec in CODECS:
                 yield f"{data.kind}/{codec}", _GDSIO, data, _SMALL | self._hardware(codec)
-        yield "mix/resident 10x", _GDSIO, mix.x(180), _SMALL | resident
+        yield "mix/resident 10x", _GDSIO, mix.x(60), _SMALL | resident
         camera = self._part("progressive camera", 500)
         yield "progressive camera/pillow", _POOL, camera, _LARGE | _PILLOW
         yield "progressive camera/resident", _GDSIO, camera.x(8), _LARGE | resident
