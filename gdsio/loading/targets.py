@@ -7,7 +7,6 @@ import numpy as np
 
 from gdsio._util.columns import Ints, Mask, Records, Spans, bounds_of, records
 from gdsio._util.threads import Threads, ordered_map
-from gdsio._util.urls import is_remote
 from gdsio.catalog import INLINE, NO_LABEL, Catalog, Samples, parse_label
 from gdsio.pipeline.batches import ReadRequest
 from gdsio.pipeline.catalog_reader import BatchLimits, CatalogReader, Selection, read_sizes
@@ -66,7 +65,7 @@ def _order(is_wanted: Mask) -> Iterator[Records]:
 
 def _limits(reader: CatalogReader) -> BatchLimits:
     """Images count where they are unpacked or downloaded, and elsewhere only if they are short."""
-    if reader.staged or any(is_remote(each.path) for each in reader.catalog.containers):
+    if reader.staged or reader.is_remote:
         return BatchLimits(_OTHER_BYTES, _PART)
     return BatchLimits(_LOCAL_BYTES, _PART, weigh=_short_sizes)
 

@@ -79,21 +79,17 @@ def stat(url: str, access: Access) -> tuple[Object, bytes]:
 
 
 def fetch(url: str, access: Access, listed: Object, offset: int, target: Bytes) -> None:
-    """Fill `target` from the object as it was listed. It cannot be interrupted, so call it by `run_all`."""
-    failures = 0
-    while True:
-        access.refuse_if_stopped()
-        try:
-            return _get(url, access, listed, offset, target)
-        except MissingError:
-            raise MissingError(
-                f"cannot read {url}: it is gone since the sources were listed; {_RESTART}"
-            ) from None
-        except (RangeError, TransferError) as error:
-            if isinstance(error, RangeError) or _is_last(failures := failures + 1, access):
-                if stat(url, access)[0].version != listed.version:  # the range lay past its new end
-                    raise _replaced(url) from None
-                raise
+    """Fill `target` from the object as it was listed."""
+    try:
+        _retried(access, _get, url, access, listed, offset, target)
+    except MissingError:
+        raise MissingError(
+            f"cannot read {url}: it is gone since the sources were listed; {_RESTART}"
+        ) from None
+    except (RangeError, TransferError):
+        if stat(url, access)[0].version != listed.version:  # the range lay past its new end
+            raise _replaced(url) from None
+        raise
 
 
 def _get(url: str, access: Access, listed: Object, offset: int, target: Bytes) -> None:
