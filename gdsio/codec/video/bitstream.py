@@ -11,6 +11,7 @@ class Bitstream:
 
     may_reorder = False  # whether frames can be stored in another order than they are shown in
     may_hide = False
+    may_skip_blocks = False  # whether FFmpeg can leave part of a frame undecoded, and report nothing
 
     def __init__(self, extradata: bytes) -> None:
         pass

@@ -17,7 +17,7 @@ from gdsio.codec.video.bitstream import Bitstream
 from gdsio.codec.video.codecs import CODECS
 from gdsio.codec.video.containers import container_of
 from gdsio.codec.video.index import FrameIndex, Run
-from gdsio.codec.video.library import rejecting, require
+from gdsio.codec.video.library import padded_packet, rejecting, require, side_data
 from gdsio.errors import RejectCode
 
 # With no protocol nothing else can be opened, and with no codec nothing is decoded while probing.
@@ -72,19 +72,23 @@ class Video(Closing):
     def packet_for_decoder(self, number: int, previous: int, *, bare: bool) -> Any:
         """With the parameters of those skipped since `previous`, and if `bare` without metadata."""
         packet = stored = self.packets[number]
+        if rewinds := number <= previous:  # and later parameters may have replaced the first
+            previous = -1
         # In videos that were joined, the container gives a later part's parameters with its first packet.
         joins = self.joins[bisect.bisect(self.joins, previous) : bisect.bisect(self.joins, number)]
         skipped = range(joins[-1] if joins else previous + 1, number)
         data = self._bytes(number)
         missed = self.bitstream.missed_parameters(map(self._bytes, skipped), data) if skipped else b""
         # FFmpeg would drop the frame of a packet that is marked as discarded, and with it any sign of errors.
-        if bare or missed or joins or stored.is_discard:
-            packet = require().Packet(missed + (self.bitstream.without_metadata(data) if bare else data))
+        if bare or missed or joins or rewinds or stored.is_discard:
+            packet = padded_packet(missed + (self.bitstream.without_metadata(data) if bare else data))
             packet.is_keyframe = stored.is_keyframe
-            for side_data in stored.iter_sidedata():
-                packet.set_sidedata(side_data)
+            for each in stored.iter_sidedata():
+                packet.set_sidedata(each)
             if joins:
                 packet.set_sidedata(self.packets[joins[-1]].get_sidedata("new_extradata"))
+            elif rewinds and (first := self.stream.codec_context.extradata):
+                packet.set_sidedata(side_data("new_extradata", first))
         packet.pts, packet.dts = number, None
         return packet
 

@@ -11,6 +11,7 @@ _HOLE = bytes(32)  # a slice never holds three zero bytes in a row, but a few ma
 
 
 class Hevc(NalUnits):
+    may_skip_blocks = True
     _length_at = 21
 
     def __init__(self, extradata: bytes) -> None:

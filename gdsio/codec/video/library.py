@@ -34,3 +34,19 @@ def rejecting(format: str, detail: str) -> Iterator[None]:
             raise MachineError(OUT_OF_MEMORY) from error
         cause = "" if isinstance(error, av.InvalidDataError) else f" ({error.strerror})"
         raise damaged(format, detail + cause) from error
+
+
+def padded_packet(data: bytes) -> Any:
+    """FFmpeg reads past a packet's end and expects zeros there, which `av.Packet(data)` does not add."""
+    packet = require().Packet(len(data))
+    if data:
+        packet.update(data)
+    return packet
+
+
+def side_data(kind: str, data: bytes) -> Any:
+    """For a packet."""
+    packets = require().packet
+    made = packets.PacketSideData(packets.packet_sidedata_type_from_literal(kind), len(data))
+    made.update(data)
+    return made

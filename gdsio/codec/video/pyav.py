@@ -1,6 +1,7 @@
 """Decoding on the CPU, with FFmpeg's decoders."""
 
 import functools
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -11,9 +12,10 @@ from gdsio._util.processes import note_progress
 from gdsio.codec.cpu.bad_images import BadImage, damaged, unsupported
 from gdsio.codec.cpu.metadata import upright
 from gdsio.codec.video import limits
+from gdsio.codec.video.canaries import USUAL_BUFFERS, Canaries
 from gdsio.codec.video.demuxing import Video
 from gdsio.codec.video.index import Run
-from gdsio.codec.video.library import rejecting, require
+from gdsio.codec.video.library import rejecting, require, side_data
 from gdsio.codec.video.orientation import IDENTITY, orientation_of
 from gdsio.codec.video.pyav_frames import RgbConverter
 from gdsio.errors import RejectCode
@@ -66,15 +68,27 @@ class _Decoder:
         self._context.options = {"err_detect": checks, "max_pixels": str(_MOST_CODED_PIXELS)}
         self._context.thread_count = 1
         self._context.reorder_depth = video.index.reorder_depth  # or H.264 drops frames as it finds out
+        self._canaries = Canaries(self._context) if video.bitstream.may_skip_blocks else None
 
     def images(self, wanted: set[int]) -> Iterator[tuple[int, Image.Image]]:
+        if self._canaries:
+            longest = max((run.packets for run in self._runs), key=len)
+            self._canaries.prepare(self.frames(longest[:USUAL_BUFFERS]))
         for run in self._runs:
-            for frame in self._checked_frames(run):
-                if self._orientation is None:
-                    self._orientation = _orientation(frame)
-                if frame.pts in wanted:
-                    self._check_size(frame.width, frame.height)
-                    yield frame.pts, upright(self._to_rgb(frame), self._orientation)
+            yield from self._images_of(run, wanted)
+        if self._canaries and self._canaries.saw_new_buffer:  # a second pass needs no more
+            for run in self._runs:
+                deque(self.frames(run.packets), 0)
+        if self._canaries and self._canaries.saw_canary:
+            raise damaged(self._video.codec, "part of a frame is missing")
+
+    def _images_of(self, run: Run, wanted: set[int]) -> Iterator[tuple[int, Image.Image]]:
+        for frame in self._checked_frames(run):
+            if self._orientation is None:
+                self._orientation = _orientation(frame)
+            if frame.pts in wanted:
+                self._check_size(frame.width, frame.height)
+                yield frame.pts, upright(self._to_rgb(frame), self._orientation)
 
     def _checked_frames(self, run: Run) -> Iterator[Any]:
         """Frames that are not wanted are checked too, since the wanted ones are made from them."""
@@ -100,6 +114,7 @@ class _Decoder:
     def frames(self, packets: list[int]) -> Iterator[Any]:
         """Each has its packet's number as its `pts`."""
         video, context = self._video, self._context
+        decode = (self._canaries or context).decode
         with rejecting(video.codec, "its frames cannot be decoded"):
             context.open(strict=False)
             context.flush_buffers()
@@ -108,9 +123,9 @@ class _Decoder:
                 if self._orientation is None:
                     packet.set_sidedata(_no_turn())
                 self._previous = number
-                yield from context.decode(packet)
+                yield from decode(packet)
                 note_progress()
-            yield from context.decode(None)
+            yield from decode(None)
 
     def _check_size(self, width: int, height: int) -> None:
         if not self._size:  # the container may have claimed another
@@ -130,13 +145,10 @@ def _no_turn() -> Any:
 
     That last is often on the first frame alone, so it would turn a clip or not by which frames were chosen.
     """
-    packets = require().packet
-    side_data = packets.PacketSideData(packets.packet_sidedata_type_from_literal("display_matrix"), 36)
-    side_data.update(IDENTITY)
-    return side_data
+    return side_data("display_matrix", IDENTITY)
 
 
 def _orientation(frame: Any) -> int:
     # `frame.side_data` would form a cycle, and keep the decoder's buffers until Python next collects.
-    side_data = require().sidedata.sidedata.SideDataContainer(frame)[:]  # by name, PyAV gives the last
-    return next((orientation_of(bytes(each)) for each in side_data if each.type.name == "DISPLAYMATRIX"), 1)
+    found = require().sidedata.sidedata.SideDataContainer(frame)[:]  # by name, PyAV gives the last
+    return next((orientation_of(bytes(each)) for each in found if each.type.name == "DISPLAYMATRIX"), 1)

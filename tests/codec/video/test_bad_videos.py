@@ -1,3 +1,4 @@
+import ctypes
 import errno
 import http.server
 import io
@@ -164,6 +165,40 @@ def test_a_frame_that_ends_in_zeros_is_rejected(codec):
     holed[span.stop - 100 : span.stop] = bytes(100)
     assert refusal(holed, [16]).code == "damaged"
     assert np.array_equal(decoded(holed, [4, 28]), reference(video(codec=codec))[[4, 28]])
+
+
+def has_undecoded_blocks(data):
+    """While every frame is kept, each gets a new buffer, which glibc can be told to fill with zeros."""
+    mallopt, m_perturb = ctypes.CDLL(None).mallopt, -6
+    with pyav().open(io.BytesIO(data)) as file:
+        file.streams.video[0].codec_context.thread_count = 1
+        mallopt(m_perturb, 0xFF)
+        try:
+            frames = list(file.decode(video=0))
+        finally:
+            mallopt(m_perturb, 0)
+    return any(not frame.to_ndarray(format="yuv444p")[:, -1, -2:].any() for frame in frames)
+
+
+@pytest.mark.parametrize(("pixels", "prepared"), [("yuv420p", 8), ("yuv420p", 1), ("yuv444p10le", 8)])
+def test_a_slice_that_ends_early_never_leaves_green_or_an_earlier_frame(pixels, prepared, monkeypatch):
+    monkeypatch.setattr("gdsio.codec.video.pyav.USUAL_BUFFERS", prepared)
+    data, chance = (
+        video(30, "hevc", size=(330, 202), gop=30, params="ctu=16", pixels=pixels),
+        random.Random(0),
+    )
+    found = []
+    for span in 3 * packet_spans(data)[::2]:
+        spoilt = bytearray(data)
+        spoilt[chance.randrange((span.start + span.stop) // 2, span.stop)] ^= 1 << chance.randrange(8)
+        try:
+            decoded(spoilt)
+        except BadImage as error:
+            found.append("part of a frame is missing" in error.reason.message)
+            assert not found[-1] or has_undecoded_blocks(spoilt)
+        else:
+            assert not has_undecoded_blocks(spoilt)
+    assert sum(found) > 5
 
 
 def test_damage_between_a_webms_frames_never_renumbers_them():

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from gdsio.codec.video.demuxing import Video
-from gdsio.codec.video.library import rejecting, require
+from gdsio.codec.video.library import padded_packet, rejecting, require
 
 # With no options these change nothing, but they parse all that comes before the compressed blocks.
 _FILTERS = {"H.264": "h264_metadata", "HEVC": "hevc_metadata", "VP9": "vp9_metadata"}
@@ -15,5 +15,5 @@ def checked(video: Video, packets: Iterable[bytes]) -> Iterator[bytes]:
     with rejecting(video.codec, "a header is broken"):
         parser = av.BitStreamFilterContext(_FILTERS[video.codec], video.stream.codec_context.codec)
         for packet in packets:
-            parser.filter(av.Packet(packet))
+            parser.filter(padded_packet(packet))
             yield packet
