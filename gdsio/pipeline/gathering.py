@@ -106,11 +106,8 @@ def _host_buffer(engine: Engine, nbytes: int, *, for_caller: bool) -> Bytes:
 
 def _on_gpu(engine: Engine, spans: Spans, *, for_caller: bool = False) -> Spans:
     assert isinstance(engine, GpuEngine)
-    if not spans.on_host:
-        return spans
     with engine.gpu.stream() as stream:
-        stream.copy(buffer := engine.gpu.buffer(spans.buffer.nbytes, for_caller=for_caller), spans.buffer)
-    return Spans(buffer, spans.offsets, spans.sizes)
+        return engine.gpu.upload(stream, spans, for_caller=for_caller)
 
 
 def _crcs_of(engine: Engine, spans: Spans) -> Ints:

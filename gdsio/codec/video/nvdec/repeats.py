@@ -11,7 +11,7 @@ from gdsio.cuda.kernels import Kernels
 from gdsio.cuda.stream import Stream
 
 _KERNELS = Kernels(__file__, "repeats.cu")
-_WARP = 32
+(_WARP,) = _KERNELS.constants("WARP")
 
 
 class Repeats:
