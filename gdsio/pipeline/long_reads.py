@@ -34,6 +34,16 @@ class _Plan:
     positions: Ints  # followed by the end of the last
 
 
+@dataclass(frozen=True)
+class Reading:
+    spans: Spans  # valid once `wait` has returned
+    tasks: list[Future[Failures]]
+    checksums: Ints  # each range's CRC-32, where that has still to be checked
+
+    def wait(self) -> Failures:
+        return {key: reason for task in self.tasks for key, reason in task.result().items()}
+
+
 def _plan(ranges: Ranges, rows: Ints, position: int, slack: int = 0) -> _Plan:
     rows = rows[np.lexsort((ranges.offsets[rows], ranges.file[rows]))]
     own = ranges.part(rows)
@@ -56,8 +66,8 @@ class LongReads(Closing):
         self._files = Threads(_FILE_THREADS, "gdsio-long-read")
         self._others = Threads(_OTHER_THREADS, "gdsio-long-read")
 
-    def read(self, ranges: Ranges, allocate: Callable[[int], Bytes]) -> tuple[Spans, Failures, Ints]:
-        """The bytes, the failures, and each range's CRC-32 where that has still to be checked."""
+    def start(self, ranges: Ranges, allocate: Callable[[int], Bytes]) -> Reading:
+        """Queue the reads, behind those that were started before."""
         is_checked = ranges.read_by(checked_reads.read)
         is_plain = is_checked | ranges.read_by(posix_reads.read)
         has_bytes = ranges.sizes > 0  # an empty range, as for a label in the catalog, would part a run
@@ -77,9 +87,8 @@ class LongReads(Closing):
             rows = others.rows[others.first[part.start] : others.first[part.stop]]
             room = slice(others.positions[part.start], others.positions[part.stop])
             tasks.append(pool.submit(_read_others, ranges, rows, spans, room))
-        failures = {key: reason for task in tasks for key, reason in task.result().items()}
         assert ranges.details is not None
-        return spans, failures, np.where(is_checked, ranges.details & 0xFFFFFFFF, NO_CHECKSUM)
+        return Reading(spans, tasks, np.where(is_checked, ranges.details & 0xFFFFFFFF, NO_CHECKSUM))
 
     def _read_files(self, reads: Ranges, buffer: Bytes, positions: Ints) -> Failures:
         if len(reads) <= _FEW_READS:

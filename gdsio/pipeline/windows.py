@@ -12,7 +12,7 @@ import numpy as np
 from gdsio._util.columns import Bytes, Ints
 from gdsio._util.threads import Closing, Threads, result_of
 from gdsio._util.urls import is_remote
-from gdsio.pipeline.batches import RawBatch
+from gdsio.pipeline.batches import RawBatch, ReadRequest
 from gdsio.pipeline.catalog_reader import CatalogReader
 from gdsio.pipeline.engine import Engine
 from gdsio.pipeline.gathering import ROW_BYTES, Window, gather
@@ -41,7 +41,8 @@ class WindowReader(Closing):
         self._reader, self._engine = reader, engine
         self._into_gpu = _can_read_directly(reader, engine)
         self._reads = LongReads(engine.turn)
-        self._thread = Threads(1, "gdsio-window")
+        # One thread queues a window's reads while the other waits for the last, so storage is never idle.
+        self._starter, self._finisher = Threads(1, "gdsio-window"), Threads(1, "gdsio-window")
 
     def batches(
         self,
@@ -59,7 +60,8 @@ class WindowReader(Closing):
 
         def start(count: int) -> None:
             for numbers, served in itertools.islice(windows, max(count, 0)):
-                started.append(_Started(self._thread.submit(self._read, numbers, spare), served, served))
+                queued = self._starter.submit(self._start, np.unique(numbers), spare)
+                started.append(_Started(self._finisher.submit(self._finish, queued), served, served))
 
         def assign(numbers: Ints) -> Iterator[tuple[Future[Window], Ints]]:
             """Batches of large files can need more windows than are usually held."""
@@ -90,27 +92,34 @@ class WindowReader(Closing):
             yield context, batch
             del context, batch
 
-    def _read(self, numbers: Ints, spare: deque[Bytes]) -> Window:
-        numbers = np.unique(numbers)
+    def _start(self, numbers: Ints, spare: deque[Bytes]) -> Callable[[], Window]:
+        """Returns a function that waits for the window."""
         with self._engine.meter.stage("read"):
             request = self._reader.request(self._reader.catalog.samples.take(numbers))
             if self._into_gpu:
                 spare.clear()  # the GPU's pool does the reusing
-                with self._engine.turn:
-                    batch = cast(GpuEngine, self._engine).fetch(request, to_gpu=True, for_caller=False)
-                return Window(numbers, batch, np.full(len(batch.members), NO_CHECKSUM))
-            members, failures, checksums = self._reads.read(request.members, _reusing(spare))
-        return Window(numbers, request.with_bytes(members, failures), checksums)
+                return lambda: self._read_into_gpu(numbers, request)
+            reading = self._reads.start(request.members, _reusing(spare))
+        return lambda: Window(numbers, request.with_bytes(reading.spans, reading.wait()), reading.checksums)
+
+    def _finish(self, queued: Future[Callable[[], Window]]) -> Window:
+        with self._engine.meter.stage("read"):
+            return queued.result()()
+
+    def _read_into_gpu(self, numbers: Ints, request: ReadRequest) -> Window:
+        with self._engine.turn:
+            batch = cast(GpuEngine, self._engine).fetch(request, to_gpu=True, for_caller=False)
+        return Window(numbers, batch, np.full(len(batch.members), NO_CHECKSUM))
 
     def stop(self) -> None:
         """Start no more reads."""
-        self._thread.stop()
-        self._reads.stop()
+        for part in (self._finisher, self._starter, self._reads):
+            part.stop()
 
     def close(self) -> None:
         self.stop()
-        self._thread.close()
-        self._reads.close()
+        for part in (self._finisher, self._starter, self._reads):
+            part.close()
 
 
 def _can_read_directly(reader: CatalogReader, engine: Engine) -> bool:

@@ -119,7 +119,7 @@ def test_a_read_function_may_return_more_than_it_was_asked_for(tar, monkeypatch)
 
 
 def test_two_windows_are_held_and_the_next_is_read_meanwhile(tar, monkeypatch):
-    buffers, read = [], windows.WindowReader._read
+    buffers, read = [], windows.WindowReader._finish
 
     def recorded(*given):
         window = read(*given)
@@ -129,7 +129,7 @@ def test_two_windows_are_held_and_the_next_is_read_meanwhile(tar, monkeypatch):
     def held():
         return sum({id(each): each.nbytes for ref in buffers if (each := ref()) is not None}.values())
 
-    monkeypatch.setattr(windows.WindowReader, "_read", recorded)
+    monkeypatch.setattr(windows.WindowReader, "_finish", recorded)
     with gdsio.Reader(tar, 4, prefetch=0, **BYTES) as reader:
         next(batches := iter(reader))
         deadline = time.monotonic() + 30
