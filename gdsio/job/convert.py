@@ -16,6 +16,7 @@ from gdsio._util.text import printable
 from gdsio.cuda import driver
 from gdsio.errors import BadInputError, GdsioError, MachineError
 from gdsio.job.distributed.parts import part_from
+from gdsio.job.distributed.second_process import TwoProcesses, may_share_gpu
 from gdsio.job.distributed.workers import TaskResult, WorkerConfig, open_runner, run_on_gpus
 from gdsio.job.plan.overwrite_guard import refuse_writing_to_source
 from gdsio.job.plan.planner import Planned, Planner
@@ -217,7 +218,11 @@ class _Run:
             state.choice = self._choose(plan.catalog.archives) if self._choice.devices else self._choice
             runner = open_runner(self._destination, plan, self._settings, state.choice, run_dir)
             with contextlib.closing(runner), state.counting_dma():
-                state.stats.add(runner.convert(units, state.tracker))
+                if may_share_gpu(self._settings.hardware.device, state.choice):
+                    with TwoProcesses(config, runner, plan, self._destination.ledger, state.tracker) as both:
+                        state.stats.add(both.convert(units))
+                else:
+                    state.stats.add(runner.convert(units, state.tracker))
 
     def _last_plan(self, state: RunState) -> int:
         """The last plan that the summary files must cover: this command's, or a later finished append."""

@@ -16,8 +16,10 @@ from gdsio.storage.ranges import Failures, Ranges
 NO_CHECKSUM = -1
 
 _LONGEST_READ = 8 << 20  # longer runs are shared among threads
-_FILE_THREADS, _FILE_TASK_BYTES = 8, 16 << 20
-# A task makes its requests side by side, and waits on a file's thread. Large ones need less Python a byte.
+_FILE_THREADS, _REMOTE_THREADS = 16, 8
+# With short tasks, one window is whole before much of the next is read. Small files share a task's cost.
+_FILE_TASK_BYTES, _SMALL_FILES_TASK_BYTES = 4 << 20, 16 << 20
+# A task makes its requests side by side, and then waits. Large ones need less Python a byte.
 _REMOTE_TASK_BYTES, _MOST_TASK_READS = 128 << 20, 1024
 _OTHER_THREADS, _OTHER_TASK_BYTES = 32, 1 << 20  # for what takes a core, such as inflating
 _FEW_READS = 32
@@ -64,6 +66,7 @@ class LongReads(Closing):
     def __init__(self, turn: contextlib.AbstractContextManager[None]) -> None:
         self._turn = turn
         self._files = Threads(_FILE_THREADS, "gdsio-long-read")
+        self._remote = Threads(_REMOTE_THREADS, "gdsio-long-read")
         self._others = Threads(_OTHER_THREADS, "gdsio-long-read")
 
     def start(self, ranges: Ranges, allocate: Callable[[int], Bytes]) -> Reading:
@@ -78,11 +81,14 @@ class LongReads(Closing):
         spans.offsets[plain.rows] = ranges.offsets[plain.rows] + shifts
 
         tasks: list[Future[Failures]] = []
-        for part in split_by_weight(plain.reads.sizes, _FILE_TASK_BYTES):
+        are_small = plain.reads.sizes.sum() * _FEW_READS < len(plain.reads) * _SMALL_FILES_TASK_BYTES
+        for part in split_by_weight(
+            plain.reads.sizes, _SMALL_FILES_TASK_BYTES if are_small else _FILE_TASK_BYTES
+        ):
             arguments = plain.reads.part(part), spans.buffer, plain.positions[part]
             tasks.append(self._files.submit(self._read_files, *arguments))
         is_remote = any(file.access for file in ranges.files)
-        pool, most = (self._files, _REMOTE_TASK_BYTES) if is_remote else (self._others, _OTHER_TASK_BYTES)
+        pool, most = (self._remote, _REMOTE_TASK_BYTES) if is_remote else (self._others, _OTHER_TASK_BYTES)
         for part in split_by_weight(others.reads.sizes, most, _MOST_TASK_READS):
             rows = others.rows[others.first[part.start] : others.first[part.stop]]
             room = slice(others.positions[part.start], others.positions[part.stop])
@@ -97,13 +103,13 @@ class LongReads(Closing):
             return read_small(reads, buffer, positions)
 
     def stop(self) -> None:
-        self._files.stop()
-        self._others.stop()
+        for pool in (self._files, self._remote, self._others):
+            pool.stop()
 
     def close(self) -> None:
         self.stop()
-        self._files.close()
-        self._others.close()
+        for pool in (self._files, self._remote, self._others):
+            pool.close()
 
 
 def _read_others(ranges: Ranges, rows: Ints, spans: Spans, room: slice) -> Failures:

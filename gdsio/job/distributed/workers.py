@@ -26,7 +26,7 @@ from gdsio.storage.local import mounts
 from gdsio.storage.local.durable import disk_errors
 
 # A worker's pipeline drains between tasks, so tasks are large, but small enough to balance the load.
-_TASKS_PER_WORKER, _MAX_TASK_SAMPLES = 8, 100_000
+_TASKS_PER_WORKER, MAX_TASK_SAMPLES = 8, 100_000
 _REJECTS_SENT_BACK = 8
 
 
@@ -90,14 +90,14 @@ class Worker:
 def split_tasks(plan: Plan, units: Sequence[int], workers: int) -> list[tuple[list[int], int]]:
     """Arguments for `Worker.convert`, in reverse order for `pop`."""
     sizes = plan.unit_sizes[list(units)]
-    budget = min(_MAX_TASK_SAMPLES, int(sizes.sum()) // (workers * _TASKS_PER_WORKER))
+    budget = min(MAX_TASK_SAMPLES, int(sizes.sum()) // (workers * _TASKS_PER_WORKER))
     return [(list(units[part]), int(sizes[part].sum())) for part in split_by_weight(sizes, budget)][::-1]
 
 
 _worker_of_this_process = functools.cache(Worker)
 
 
-def _convert_units(config: WorkerConfig, units: list[int], samples: int) -> TaskResult:
+def convert_units(config: WorkerConfig, units: list[int], samples: int) -> TaskResult:
     return _worker_of_this_process(config).convert(units, samples)
 
 
@@ -121,7 +121,7 @@ def run_on_gpus(
         while waiting or busy:
             while waiting and idle:
                 process, own = worker = idle.pop()
-                busy[process.submit(_convert_units, own, *waiting.pop())] = worker
+                busy[process.submit(convert_units, own, *waiting.pop())] = worker
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
                 on_result(result_of(future), count)
                 idle.append(busy.pop(future))

@@ -1,6 +1,6 @@
 """The order in which a run reads its units' samples, and the size of its batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -17,7 +17,7 @@ _OUTPUT_WEIGHT, _JPEG_BYTES_PER_PIXEL, _PNG_GROWTH = 3, 0.45, 8
 
 
 def unit_batches(
-    plan: Plan, units: Sequence[int], reader: CatalogReader, engine: Engine, encoding: Encoding
+    plan: Plan, units: Iterable[int], reader: CatalogReader, engine: Engine, encoding: Encoding
 ) -> Iterator[tuple[Selection, ReadRequest]]:
     """Batches may span units, so that they are full. `order["unit"]` gives each sample's unit."""
 
@@ -36,13 +36,14 @@ def unit_batches(
     # A shuffled job comes back to every page of its plan, so it keeps them in memory.
     to_release = [*catalog.samples.columns, catalog.inline] if plan.shuffle is None else []
     evictor = PageEvictor(len(catalog.samples), to_release)
-    reader.schedule(_order(plan, units))
+    if reader.staged:  # otherwise `units` are taken only as they are needed
+        reader.schedule(_order(plan, units := list(units)))
     for batch in reader.batches(_order(plan, units), limits):
         evictor.passed(len(batch))
         yield batch, reader.request(batch.samples)
 
 
-def _order(plan: Plan, units: Sequence[int]) -> Iterator[Records]:
+def _order(plan: Plan, units: Iterable[int]) -> Iterator[Records]:
     for unit in units:
         for numbers in plan.windows(unit):
             yield records(sample=numbers, unit=np.full(len(numbers), unit))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -53,7 +53,7 @@ class UnitRunner:
         is_auto = self._settings.hardware.encode_on == "auto"
         return dataclasses.replace(choice, encoder=first["encoder"]) if is_auto else choice
 
-    def convert(self, units: Sequence[int], on_progress: Callable[[Progress], None]) -> Stats:
+    def convert(self, units: Iterable[int], on_progress: Callable[[Progress], None]) -> Stats:
         batches = unit_batches(self._plan, units, self._reader, self._engine, self._settings.encoding)
         position = 0
         with disk_errors(self._destination.path), self._destination.ledger.committing():

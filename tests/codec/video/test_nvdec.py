@@ -5,6 +5,7 @@ import functools
 import io
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -134,6 +135,12 @@ def test_a_decoder_is_replaced_after_many_sizes(nvdec, made, monkeypatch):
     for size in 2 * [(320, 240), (320, 240), (168, 144)]:
         assert np.array_equal(nvdec(data := video(12, size=size)), reference(data))
     assert len(made) == 2
+
+
+def test_a_larger_decoder_replaces_an_idle_smaller_one(nvdec, made):
+    for size in [(320, 240), (704, 144), (320, 240)]:
+        assert np.array_equal(nvdec(data := video(2, size=size)), reference(data))
+    assert len(made) == 2 and sum(each.name == "gdsio-nvdec" for each in threading.enumerate()) == 1
 
 
 def test_idle_decoders_make_room(nvdec, made, monkeypatch):

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import operator
 import threading
 import time
 from collections.abc import Iterator
@@ -75,14 +76,19 @@ class DecoderPool:
                 held = {each: _estimated_bytes(each.format, each.most_size) for each in self._all}
                 if (excess := sum(held.values()) + needed - self._most_bytes) <= 0:
                     self._all.add(new := Decoder(self._gpu.index, self._gpu.pinned, job.format, most_size))
+                    self._drop_one([each for each in self._idle if _can_replace(new, each)])
                     return new
                 if excess > sum(held[each] for each in self._idle):
                     self._changed.wait()
                     continue
-                del self._idle[oldest := next(iter(self._idle))]
-                self._all.remove(oldest)
-                _close([oldest])
+                self._drop_one(list(self._idle))
             raise Declined(self._refusal)
+
+    def _drop_one(self, idle: list[Decoder]) -> None:
+        for oldest in idle[:1]:
+            del self._idle[oldest]
+            self._all.remove(oldest)
+            _close([oldest])
 
     def close(self) -> None:
         """Clips under way are declined."""
@@ -98,6 +104,12 @@ def _close(decoders: list[Decoder]) -> None:
         decoder.stop()
     for decoder in decoders:
         decoder.close(deadline)
+
+
+def _can_replace(new: Decoder, old: Decoder) -> bool:
+    """Or a long run of mixed sizes would slowly gather a decoder of each size for each thread."""
+    is_smaller = old.most_size != new.most_size and all(map(operator.le, old.most_size, new.most_size))
+    return is_smaller and old.format == new.format
 
 
 def _fits(decoder: Decoder, last_size: tuple[int, int], job: Job) -> bool:
