@@ -42,7 +42,7 @@ def _arguments(argv):
     parser.add_argument("--minutes", type=float, default=math.inf, help="stop after so long")
     parser.add_argument("--work", default="/dev/shm", help="where inputs and outputs go")
     parser.add_argument("--disk", help="where those of the cold cases go; by default the temporary folder")
-    parser.add_argument("--images", type=int, default=100_000, help="other datasets are shares of this")
+    parser.add_argument("--images", type=int, default=45_000, help="other datasets are shares of this")
     parser.add_argument("--seconds", type=float, default=4, help="of each loader case")
     parser.add_argument("--steps", type=int, default=300, help="of the ImageNet example")
     parser.add_argument("--example", type=shlex.split, default=[], help="its options, as one string")

@@ -71,7 +71,7 @@ class Suite:
         yield "imagenet/dataloader reshuffled", "training.with_dataloader", data, example | {"order": 1}
 
     def _cold_disk(self):
-        cold, resident = Data("cold", 3 * self._images // 2), self._hardware("resident")
+        cold, resident = Data("cold", 3 * self._images), self._hardware("resident")
         yield "cold/cat", "cold.with_cat", cold, {}
         yield "cold/convert", "cold.with_convert", cold, resident
         yield "cold/shuffled", "cold.with_reader", cold, resident | {"shuffle": True}
@@ -112,9 +112,9 @@ class Suite:
             yield f"photo/{codec} loose", _GDSIO, self._loose, _SMALL | gpu
             yield f"camera/{codec}", _GDSIO, camera.x(times), _LARGE | gpu
         resident = self._hardware("resident")
-        yield "photo/resident long", _GDSIO, tars.x(12), _SMALL | resident
+        yield "photo/resident long", _GDSIO, tars.x(32), _SMALL | resident
         yield "photo/resident on 4 cores", _GDSIO, tars.x(2), _SMALL | resident | {"cores": 4}
-        yield "photo/resident warm", "startup.in_warm_process", tars.x(12), resident
+        yield "photo/resident warm", "startup.in_warm_process", tars.x(32), resident
 
     def _loading(self):
         tars, loose, timed = self._tars.x(4), self._loose, self._timed
@@ -147,11 +147,11 @@ class Suite:
             crops = self._timed | {"job": "crop", "codec": codec}
             yield f"mix loader/{codec}", "loaders.with_loader", mix.x(4), crops
         progressive, png = self._part("progressive", 5), self._part("png", 20)
-        for data in (mix.x(6), progressive.x(12), png.x(20)):
+        for data in (mix.x(9), progressive.x(16), png.x(30)):
             yield f"{data.kind}/pillow", _POOL, data, _SMALL | _PILLOW | {"limit": self._images // 10}
             for codec in CODECS:
                 yield f"{data.kind}/{codec}", _GDSIO, data, _SMALL | self._hardware(codec)
-        yield "mix/resident 10x", _GDSIO, mix.x(60), _SMALL | resident
+        yield "mix/resident 10x", _GDSIO, mix.x(90), _SMALL | resident
         camera = self._part("progressive camera", 500)
         yield "progressive camera/pillow", _POOL, camera, _LARGE | _PILLOW
         yield "progressive camera/resident", _GDSIO, camera.x(8), _LARGE | resident

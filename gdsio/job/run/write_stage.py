@@ -1,14 +1,14 @@
 """The write stage. A unit's batches are written in order, and different units in parallel."""
 
 import contextlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from gdsio._util.threads import Threads, in_order
+from gdsio._util.threads import Threads
 from gdsio.errors import Reject
 from gdsio.pipeline import Engine
 from gdsio.pipeline.stats import Stats
@@ -53,7 +53,14 @@ class WriteStage:
         self._open: dict[int, UnitWriter] = {}
 
     def store(self, batches: Iterable[UnitBatch]) -> Iterator[Progress]:
-        return in_order(self._submit(batches), BATCHES_AHEAD)
+        """Progress is not held back, or it would come in a burst at the end and inflate the steady rate."""
+        writes = deque[Future[Progress]]()
+        for write in self._submit(batches):
+            writes.append(write)
+            while writes and (writes[0].done() or len(writes) >= BATCHES_AHEAD):
+                yield writes.popleft().result()
+        while writes:
+            yield writes.popleft().result()
 
     def _submit(self, batches: Iterable[UnitBatch]) -> Iterator[Future[Progress]]:
         previous, left = None, 0
