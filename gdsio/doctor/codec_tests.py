@@ -114,15 +114,15 @@ def _encode_on_gpu(device: int) -> ProbeResult:
 
 def _encode(device: int | None, pixels: Any, stream: int) -> ProbeResult:
     height, width, _ = sample_image().shape
-    encoder = nvimgcodec.Encoder(Encoding(), device, 1)
     spans = Spans(pixels, np.array([0]), np.array([pixels.nbytes]))
-    files = encoder.encode(spans, np.array([width]), np.array([height]), stream)
+    with nvimgcodec.Encoder(Encoding(), device, 1) as encoder:
+        files = encoder.encode(spans, np.array([width]), np.array([height]), stream)
     return _compare(_pillow_decode(bytes(files[0])), sample_image())
 
 
 def _extensions() -> ProbeResult:
     """nvImageCodec goes on without an extension that does not load, and has no call that lists them."""
-    nvimgcodec.library.python_module()
+    nvimgcodec.library.instance()
     loaded = Path("/proc/self/maps").read_text("utf-8", "replace")
     missing = [name for file, name in _LIBRARIES.items() if f"/{file}" not in loaded]
     return ProbeResult(not missing, ", ".join(missing or _LIBRARIES.values()))

@@ -92,6 +92,7 @@ def codecs(source, count, pixels):
         rates = {name: _rate(stream, work, count) for name, work in (ours | theirs).items()}
         kernels = _microseconds_by_kernel(lambda: [work() for work in ours.values()], count)
         library_decoder.close()
+        library_encoder.close()
     return {"rates": rates, "microseconds_by_kernel": kernels, "mean_file_bytes": int(packed.sizes.mean())}
 
 

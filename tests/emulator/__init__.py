@@ -12,12 +12,7 @@ from gdsio.cuda import driver, fence, stream
 from tests.emulator import cupy, libraries, nvdec, streams
 
 DRIVER = driver.Driver((13, 0), (driver.Card("Emulated GPU", cupy.TOTAL_MEMORY, (9, 0)),))
-_load_real_nvimgcodec, _free_pool = library.python_module, stream._free
-
-
-@functools.cache
-def _load_nvimgcodec():
-    return libraries.make_nvimgcodec(_load_real_nvimgcodec())
+_free_pool = stream._free
 
 
 class _DecoderOnHost(c_api.BatchDecoder):
@@ -37,6 +32,19 @@ class _DecoderOnHost(c_api.BatchDecoder):
         return decoded
 
 
+class _EncoderOnHost(c_api.BatchEncoder):
+    """The real library's CPU encoder, which also stands in for its GPU one."""
+
+    def __init__(self, device, threads, kinds):
+        super().__init__(None, 1, [c_api.CPU_ONLY])
+        self._on_gpu = device is not None
+
+    def encode(self, images, encoding, stream):
+        if self._on_gpu:
+            streams.from_handle(stream).synchronize()
+        return super().encode(images, encoding, 0)
+
+
 def _free_while_installed(*arguments):
     """A traceback can keep a stream until after its test."""
     if sys.modules.get("cupy") is cupy:
@@ -48,7 +56,7 @@ def install(monkeypatch):
     monkeypatch.setitem(sys.modules, "kvikio", libraries.kvikio)
     monkeypatch.setitem(sys.modules, "kvikio.defaults", libraries.kvikio.defaults)
     monkeypatch.setitem(sys.modules, "PyNvVideoCodec", nvdec)
-    monkeypatch.setattr(library, "python_module", _load_nvimgcodec)
+    monkeypatch.setattr(c_api, "BatchEncoder", _EncoderOnHost)
     monkeypatch.setattr(c_api, "BatchDecoder", _DecoderOnHost)
     monkeypatch.setattr(driver, "query", lambda: DRIVER)
     monkeypatch.setattr(fence, "_record_context", lambda: streams.record_context)

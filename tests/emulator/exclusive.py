@@ -19,7 +19,7 @@ class CUDARuntimeError(RuntimeError):
 
 def install(folder):
     """For the rest of this process, after `emulator.install`. Processes share the GPUs through `folder`."""
-    contexts, current, load = set(), threading.local(), library.python_module
+    contexts, current, load = set(), threading.local(), library.instance
     lock = threading.Lock()
 
     def get_device():
@@ -54,4 +54,4 @@ def install(folder):
     runtime.getDevice, runtime.setDevice, runtime.getDeviceCount = get_device, set_device, lambda: GPUS
     cupy.cuda.driver.ctxGetCurrent = lambda: getattr(current, "context", 0)
     cupy.cuda.driver.ctxSetCurrent = lambda context: setattr(current, "context", context)
-    library.python_module, driver.query = load_with_context, query
+    library.instance, driver.query = load_with_context, query

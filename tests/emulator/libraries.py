@@ -1,36 +1,17 @@
-"""nvImageCodec and kvikio for the emulated GPU."""
+"""kvikio for the emulated GPU."""
 
 import contextlib
 import os
 import types
 
 from gdsio._util import threads
-from tests.emulator import cupy, streams
+from tests.emulator import cupy
 
 transfers = []  # (through cuFile, "read" or "write", buffer address, size, file offset)
 
 
 def host_view(array):
     return array._host if isinstance(array, cupy.ndarray) else array
-
-
-def make_nvimgcodec(real):
-    """The real library, with its CPU encoder standing in for its GPU one."""
-
-    class Encoder:
-        def __init__(self, device, threads, backends):
-            on_cpu = [real.Backend(real.BackendKind.CPU_ONLY)]
-            self._real = real.Encoder(real.NVIMGCODEC_DEVICE_CPU_ONLY, 1, on_cpu)
-
-        def encode(self, images, format, params, cuda_stream=0):
-            return self._real.encode(images, format, params=params)
-
-    def as_images(arrays, stream=0):
-        if any(isinstance(array, cupy.ndarray) for array in arrays):
-            streams.from_handle(stream).synchronize()  # the GPU encoder reads them in this stream's order
-        return real.as_images(list(map(host_view, arrays)))
-
-    return types.SimpleNamespace(**vars(real) | {"Encoder": Encoder, "as_images": as_images})
 
 
 _settings = {"num_threads": 1, "compat_mode": "AUTO"}

@@ -1,21 +1,16 @@
-"""nvImageCodec's GPU and CPU encoders.
+"""nvImageCodec's GPU and CPU encoders."""
 
-They go through its Python module. In the C interface, each encoding thread would call back into Python for
-its output buffer, and wait for the GIL.
-"""
-
-import contextlib
 import threading
-from collections.abc import Iterator
 
 import numpy as np
 
 from gdsio._util.columns import Bytes, Ints, Spans, bounds_of, join_into, round_up, split_evenly
-from gdsio._util.threads import waiting
+from gdsio._util.threads import Closing, waiting
 from gdsio.codec.base import GpuEncoder
-from gdsio.codec.nvimgcodec import library
+from gdsio.codec.nvimgcodec import c_api
 from gdsio.cuda.buffers import pin
-from gdsio.cuda.stream import Stream
+from gdsio.cuda.images import GpuImages
+from gdsio.cuda.stream import Stream, address
 from gdsio.errors import GpuMemoryError, MachineError
 from gdsio.options import Encoding
 
@@ -25,50 +20,29 @@ _IMAGES_PER_THREAD = 2  # in one call at least, or large images would leave thre
 _SMALL_BYTES = 8 << 20  # a job that needs less is spared the time of pinning a whole batch
 
 
-@contextlib.contextmanager
-def _library_errors() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        cause = " ".join(str(error).split())
-        if any(sign in cause.lower() for sign in ("out of memory", "memoryallocation")):
-            raise GpuMemoryError(f"the GPU is out of memory: {cause}") from error
-        raise MachineError(f"nvImageCodec failed: {cause}") from error
-
-
-class Encoder:
+class Encoder(Closing):
     """JPEG on the GPU, or any format on its CPU threads. One call runs at a time."""
 
     def __init__(self, encoding: Encoding, device: int | None, threads: int) -> None:
-        codecs = self._library = library.python_module()
-        self.on_gpu = device is not None
-        kinds = ("GPU_ONLY", "HYBRID_CPU_GPU") if self.on_gpu else ("CPU_ONLY",)
-        backends = [codecs.Backend(getattr(codecs.BackendKind, kind)) for kind in kinds]
-        with _library_errors():
-            where = codecs.NVIMGCODEC_DEVICE_CPU_ONLY if device is None else device
-            self._encoder = codecs.Encoder(where, threads, backends)
-        self._format = encoding.format
-        self._params = codecs.EncodeParams()
-        if encoding.format != "png":
-            self._params.quality_type = codecs.QualityType.QUALITY
-            self._params.quality_value = encoding.quality
-        if encoding.format == "jpeg":
-            self._params.chroma_subsampling = getattr(codecs.ChromaSubsampling, f"CSS_{encoding.subsampling}")
-        self._lock = threading.Lock()
+        self.on_gpu, self._encoding = device is not None, encoding
+        kinds = (c_api.GPU_ONLY, c_api.HYBRID_CPU_GPU) if self.on_gpu else (c_api.CPU_ONLY,)
+        self._encoder = c_api.BatchEncoder(device, threads, kinds)
+        if not self._encoder.exists:
+            raise MachineError(f"nvImageCodec has no encoder for {encoding.format}; run gdsio doctor")
 
     def encode(self, pixels: Spans, widths: Ints, heights: Ints, stream: int = 0) -> list[memoryview]:
         """Files in host memory, from packed RGB that lies where this encoder runs."""
-        shapes = zip(pixels.views(), heights.tolist(), widths.tolist(), strict=True)
-        arrays = [view.reshape(height, width, 3) for view, height, width in shapes]
-        with _library_errors():
-            images = self._library.as_images(arrays, stream)
-            with waiting(), self._lock:
-                files = self._encoder.encode(images, self._format, params=self._params, cuda_stream=stream)
-        if len(files) != len(arrays) or any(file is None for file in files):
+        start = pixels.buffer.ctypes.data if pixels.on_host else address(pixels.buffer)
+        images = GpuImages(start + pixels.offsets, widths, heights, 3 * widths, pixels.buffer)
+        files = self._encoder.encode(images, self._encoding, stream)
+        if files is None:
             if self.on_gpu:  # it gives no cause, and lack of memory is the one that a smaller batch cures
                 raise GpuMemoryError("nvImageCodec's GPU encoder failed; try --encode-on cpu")
-            raise MachineError(f"nvImageCodec could not encode {self._format}; run gdsio doctor")
-        return [memoryview(file).cast("B") for file in files]
+            raise MachineError(f"nvImageCodec could not encode {self._encoding.format}; run gdsio doctor")
+        return files
+
+    def close(self) -> None:
+        self._encoder.close()
 
 
 class DeviceEncoder(GpuEncoder):
@@ -110,7 +84,8 @@ class DeviceEncoder(GpuEncoder):
         return self._buffers[stream][:nbytes]
 
     def close(self) -> None:
-        self._encoders.clear()
+        while self._encoders:
+            self._encoders.popitem()[1].close()
         self._buffers.clear()
 
 

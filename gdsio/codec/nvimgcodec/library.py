@@ -1,42 +1,72 @@
-"""Loading nvImageCodec."""
+"""Loading nvImageCodec's C library.
+
+Its Python module is not imported. That would make an instance of its own, which takes a second on a GPU.
+"""
 
 import ctypes
 import functools
 import importlib.machinery
 import importlib.util
-import os
+import threading
 from typing import Any
 
+import numpy as np
+
+from gdsio.codec.nvimgcodec import structs
+from gdsio.errors import MachineError
+
 _PACKAGE = "nvidia.nvimgcodec"
-_SERIES = (0, 9)  # c_api.py mirrors this series' structs
-_PROPERTIES_TAG = 1
+_SERIES = (0, 9)  # whose structs are in structs.py
+_starting = threading.Lock()
 
 
-class _Properties(ctypes.Structure):
-    _fields_ = (
-        ("struct_type", ctypes.c_int),
-        ("struct_size", ctypes.c_size_t),
-        ("struct_next", ctypes.c_void_p),
-        ("version", ctypes.c_uint32),
-        ("runtime_version", ctypes.c_uint32),
-    )
+class Library:
+    def __init__(self, path: str) -> None:
+        self._slow, self._quick = ctypes.CDLL(path), ctypes.PyDLL(path)
+        self._functions: dict[str, Any] = {}
+        self.require("GetProperties", properties := structs.new(structs.PROPERTIES))
+        if (series := divmod(int(properties["version"][0]) // 100, 10)) != _SERIES:
+            raise ImportError(
+                "nvImageCodec is version {}.{}, and gdsio needs {}.{}".format(*series, *_SERIES)
+            )
+
+    def quick(self, name: str, arguments: int) -> Any:
+        """A function that takes words, and keeps the GIL."""
+        if name not in self._functions:
+            function = self._quick[f"nvimgcodec{name}"]
+            function.argtypes = [ctypes.c_void_p] * arguments
+            self._functions[name] = function
+        return self._functions[name]
+
+    def call(self, name: str, *arguments: Any) -> int:
+        """Its status. Arrays pass by address."""
+        words = (value.ctypes.data if isinstance(value, np.ndarray) else value for value in arguments)
+        return int(getattr(self._slow, f"nvimgcodec{name}")(*map(ctypes.c_void_p, words)))
+
+    def require(self, name: str, *arguments: Any) -> None:
+        if status := self.call(name, *arguments):
+            raise MachineError(f"nvImageCodec failed: {name} gave status {status}; run gdsio doctor")
+
+
+def instance() -> int:
+    """The first call loads the extensions, and makes a context on the current GPU."""
+    with _starting:  # or two lanes could each make one
+        return _instance()
 
 
 @functools.cache
-def load() -> None:
-    """The C library, by way of the extension module that links to it. This makes no CUDA context."""
+def _instance() -> int:
+    handle = np.zeros(1, structs.POINTER)
+    load().require("InstanceCreate", handle, structs.new(structs.INSTANCE, builtin=1, extensions=1))
+    return int(handle[0])
+
+
+@functools.cache
+def load() -> Library:
+    """Through the package's extension module, which links to the library. This makes no CUDA context."""
     package = importlib.util.find_spec(_PACKAGE)
     folders = package.submodule_search_locations if package else None
-    if not (extension := importlib.machinery.PathFinder.find_spec("nvimgcodec_impl", folders or [])):
+    module = importlib.machinery.PathFinder.find_spec("nvimgcodec_impl", folders or [])
+    if not module or not module.origin:
         raise ModuleNotFoundError(f"No module named '{_PACKAGE}'", name=_PACKAGE)
-    properties = _Properties(_PROPERTIES_TAG, ctypes.sizeof(_Properties))
-    ctypes.CDLL(extension.origin).nvimgcodecGetProperties(ctypes.byref(properties))
-    if (series := divmod(properties.version // 100, 10)) != _SERIES:
-        raise ImportError("nvImageCodec is version {}.{}, and gdsio needs {}.{}".format(*series, *_SERIES))
-
-
-def python_module() -> Any:
-    """Only for encoding, since its import takes a second on a GPU. We report its failures ourselves."""
-    load()
-    os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")
-    return importlib.import_module(_PACKAGE)
+    return Library(module.origin)
