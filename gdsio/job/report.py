@@ -82,7 +82,7 @@ class ProgressTracker:
         self.notes |= dict.fromkeys(update.notes)
         self.log(update.rejects)
         share = (self._done - self._before) / max(self.total - self._before, 1)
-        if _STEADY_SHARES[0] <= share <= _STEADY_SHARES[1]:
+        if _STEADY_SHARES[0] <= share <= _STEADY_SHARES[1] and not update.is_behind:
             self._steady = [*self._steady[:1], (now, self._done)]
         if self._progress:
             self._progress(self._done, self.total)

@@ -73,10 +73,10 @@ class _Decoder:
     def images(self, wanted: set[int]) -> Iterator[tuple[int, Image.Image]]:
         if self._canaries:
             longest = max((run.packets for run in self._runs), key=len)
-            self._canaries.prepare(self.frames(longest[:USUAL_BUFFERS]))
+            self._canaries.collect(self.frames(longest[:USUAL_BUFFERS]))
         for run in self._runs:
             yield from self._images_of(run, wanted)
-        if self._canaries and self._canaries.saw_new_buffer:  # a second pass needs no more
+        if self._canaries and self._canaries.ran_out:  # it has collected enough buffers by now
             for run in self._runs:
                 deque(self.frames(run.packets), 0)
         if self._canaries and self._canaries.saw_canary:

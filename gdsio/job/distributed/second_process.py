@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from gdsio._util.processes import ProcessPool
 from gdsio._util.threads import Closing
 from gdsio.cuda import driver
-from gdsio.errors import GdsioError, first_line
+from gdsio.errors import first_line
 from gdsio.job.distributed.workers import MAX_TASK_SAMPLES, TaskResult, WorkerConfig, convert_units
 from gdsio.job.plan.units import Plan
 from gdsio.job.run.unit_runner import UnitRunner
@@ -75,7 +75,7 @@ class TwoProcesses(Closing):
             yield unit
 
     def _progressed(self, update: Progress) -> None:
-        self._on_progress(update)
+        self._on_progress(dataclasses.replace(update, is_behind=bool(self._task and self._task[0])))
         if self._task and self._task[1].done():
             if self._collect() and self._queue:
                 share = min(-(-self._queued_samples // _TASKS_LEFT), MAX_TASK_SAMPLES)
@@ -104,7 +104,7 @@ class TwoProcesses(Closing):
         (units, future), self._task = self._task, None
         try:
             result = future.result()
-        except GdsioError as error:
+        except Exception as error:  # if the job itself is at fault, this process will meet that too
             self._process.close()
             left = [unit for unit in units if unit not in self._ledger]
             self._put(left)

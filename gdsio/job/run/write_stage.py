@@ -41,6 +41,7 @@ class Progress:
     samples: int
     rejects: Sequence[Reject] = ()
     notes: Sequence[str] = ()
+    is_behind: bool = False  # whether another process has done samples that are not yet counted
 
 
 class WriteStage:

@@ -16,7 +16,7 @@ from gdsio.codec.cpu import BadImage
 from gdsio.codec.video import library, limits, require
 from gdsio.errors import MachineError, UnavailableError
 from tests.codec.video.decoding import decoded, opened, packet_spans, refusal
-from tests.videos import index_first, pyav, reference, remuxed, sound_only, video
+from tests.videos import drawn, index_first, pyav, reference, remuxed, sound_only, video
 
 
 def png():
@@ -177,10 +177,12 @@ def has_undecoded_blocks(data):
             frames = list(file.decode(video=0))
         finally:
             mallopt(m_perturb, 0)
-    return any(not frame.to_ndarray(format="yuv444p")[:, -1, -2:].any() for frame in frames)
+    return any(not frame.to_ndarray(format="gray")[-2:, -8:].any() for frame in frames)
 
 
-@pytest.mark.parametrize(("pixels", "prepared"), [("yuv420p", 8), ("yuv420p", 1), ("yuv444p10le", 8)])
+@pytest.mark.parametrize(
+    ("pixels", "prepared"), [("yuv420p", 8), ("yuv420p", 1), ("yuv444p10le", 8), ("gray", 8)]
+)
 def test_a_slice_that_ends_early_never_leaves_green_or_an_earlier_frame(pixels, prepared, monkeypatch):
     monkeypatch.setattr("gdsio.codec.video.pyav.USUAL_BUFFERS", prepared)
     data, chance = (
@@ -199,6 +201,30 @@ def test_a_slice_that_ends_early_never_leaves_green_or_an_earlier_frame(pixels, 
         else:
             assert not has_undecoded_blocks(spoilt)
     assert sum(found) > 5
+
+
+def test_a_slice_that_ends_early_is_found_after_a_seek_in_an_open_gop():
+    data = video(30, "hevc", size=(330, 202), gop=10, params="ctu=16:open-gop=1")
+    chance, causes = random.Random(0), set()
+    with opened(data) as clip:
+        spans = [packet_spans(data)[packet] for packet in clip.index.packets]
+    for frame in 8 * [21, 22, 23, 24, 25, 26]:
+        spoilt, span = bytearray(data), spans[frame]
+        spoilt[chance.randrange((span.start + span.stop) // 2, span.stop)] ^= 1 << chance.randrange(8)
+        try:
+            decoded(spoilt)
+        except BadImage as error:
+            causes.add(error.reason.message)
+            assert refusal(spoilt, [frame]) == error.reason
+    assert "damaged HEVC: part of a frame is missing" in causes
+
+
+def test_dithered_grey_is_not_taken_for_missing_blocks():
+    def dithered(number, size):
+        return np.asarray(Image.fromarray(drawn(number, size)).convert("1").convert("RGB"))
+
+    data = video(12, "hevc", size=(640, 360), pixels="gray", params="crf=23", draw=dithered)
+    assert np.array_equal(decoded(data), reference(data))
 
 
 def test_damage_between_a_webms_frames_never_renumbers_them():

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import signal
+import types
 from concurrent.futures import wait
 
 import pytest
@@ -11,6 +12,8 @@ from gdsio._util.processes import ProcessPool
 from gdsio.cuda import driver
 from gdsio.errors import BadInputError
 from gdsio.job.distributed import second_process
+from gdsio.job.report import ProgressTracker
+from gdsio.job.run.write_stage import Progress
 from gdsio.pipeline.gpu.engine import GpuEngine
 from tests.job.distributed.test_workers import EMULATED
 from tests.job.jobs import Gate, convert, make_photos, uninterrupted, wait_until
@@ -75,6 +78,19 @@ def test_two_processes_write_what_one_does(source, dest, tmp_path, tasks):
     assert steps == sorted(steps) and steps[-1] == COUNT
     assert sum("--device cuda:0 keeps to one" in note for note in report.notes) == 1
     assert is_as_from_one_process(source, dest, tmp_path)
+
+
+def test_the_steady_rate_is_taken_where_both_have_been_counted(monkeypatch):
+    """Each converts 10 samples a second, and the second reports every 12 seconds."""
+    clock = types.SimpleNamespace(perf_counter=lambda: now)
+    monkeypatch.setattr("gdsio.job.report.time", clock)
+    now = 0
+    tracker = ProgressTracker(0, 1000, None)
+    for now in range(1, 49):
+        tracker(Progress(10, is_behind=True))
+        if not now % 12:
+            tracker(Progress(120))
+    assert tracker.steady_rate == 20
 
 
 def test_if_the_second_dies_the_first_goes_on(source, dest, tmp_path, tasks, gate, monkeypatch):
