@@ -107,7 +107,7 @@ def test_inspect_fails(make, monkeypatch, kind):
 def test_a_job_fails_until_the_disk_is_back(make, monkeypatch, tmp_path, kind):
     disk, source, options = make(kind)
     with monkeypatch.context() as patch, pytest.raises(gdsio.MachineError, match="a disk was unmounted"):
-        before(patch, CatalogReader, "schedule", disk.unmount)
+        before(patch, CatalogReader, "batches", disk.unmount)
         convert(source, tmp_path / "out", **options)
     as_in_the_next_process(monkeypatch)
     os.utime(tmp_path / "out/.gdsio/plan/units.json", (time.time(),) * 2)  # a real mount point is older
