@@ -20,7 +20,7 @@ from gdsio._util.threads import Closing, waiting
 from gdsio.codec.nvimgcodec import library, structs
 from gdsio.codec.nvimgcodec.structs import POINTER, new
 from gdsio.cuda.images import GpuImages
-from gdsio.errors import MachineError
+from gdsio.errors import GpuMemoryError, MachineError
 from gdsio.options import Encoding
 
 CPU_ONLY, GPU_ONLY, HYBRID_CPU_GPU, HW_GPU_ONLY = 1, 2, 3, 4
@@ -45,8 +45,8 @@ def _sparse_buffer(nbytes: int) -> Bytes:
     """Only the pages that are written take memory."""
     try:
         memory = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | _MAP_NORESERVE)
-    except OSError as error:
-        raise MemoryError(error.strerror) from error
+    except OSError as error:  # this is the error on which a batch is split
+        raise GpuMemoryError(f"no address space is left for the encoder's files: {error.strerror}") from error
     with contextlib.suppress(OSError):  # a kernel without huge pages
         memory.madvise(mmap.MADV_NOHUGEPAGE)
     return np.frombuffer(memory, np.uint8)
@@ -101,23 +101,32 @@ class _Codec(Closing):
         """Says which succeeded."""
         if not (opened := (sources != 0) & (targets != 0)).any():
             return np.asarray(opened)
-        future, size = np.zeros((2, 1), POINTER)
+        future, size = ctypes.c_void_p(), np.zeros(1, POINTER)
         sources, targets, require = sources[opened], targets[opened], self._library.require
-        statuses = np.zeros(len(sources), np.uint32)
+        statuses, wait = np.zeros(len(sources), np.uint32), self._library.slow("FutureWaitForAll")
         with waiting(), self._running:
-            require(name, self._handle, sources, targets, len(sources), params, future)
+            if not self.exists:
+                raise MachineError(f"nvImageCodec's {self._kind.lower()} was closed")
             try:
-                require("FutureWaitForAll", int(future[0]))
-                require("FutureGetProcessingStatus", int(future[0]), statuses, size)
+                try:
+                    require(
+                        name, self._handle, sources, targets, len(sources), params, ctypes.addressof(future)
+                    )
+                finally:  # its threads use our memory, so no Python that Ctrl-C could stop may come first
+                    if future:
+                        wait(future)
+                require("FutureGetProcessingStatus", future.value, statuses, size)
             finally:
-                self._library.call("FutureDestroy", int(future[0]))
+                if future:
+                    self._library.call("FutureDestroy", future.value)
         opened[opened] = statuses == _SUCCESS
         return np.asarray(opened)
 
     def close(self) -> None:
-        if self.exists:
-            self.exists = False
-            self._library.call(f"{self._kind}Destroy", self._handle)
+        with self._running:
+            if self.exists:
+                self.exists = False
+                self._library.call(f"{self._kind}Destroy", self._handle)
 
 
 class BatchDecoder(_Codec):

@@ -38,10 +38,14 @@ class Library:
             self._functions[name] = function
         return self._functions[name]
 
+    def slow(self, name: str) -> Any:
+        """A function that takes ctypes' own values, and releases the GIL."""
+        return getattr(self._slow, f"nvimgcodec{name}")
+
     def call(self, name: str, *arguments: Any) -> int:
         """Its status. Arrays pass by address."""
         words = (value.ctypes.data if isinstance(value, np.ndarray) else value for value in arguments)
-        return int(getattr(self._slow, f"nvimgcodec{name}")(*map(ctypes.c_void_p, words)))
+        return int(self.slow(name)(*map(ctypes.c_void_p, words)))
 
     def require(self, name: str, *arguments: Any) -> None:
         if status := self.call(name, *arguments):

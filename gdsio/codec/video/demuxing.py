@@ -45,6 +45,7 @@ class Video(Closing):
             self._check_size(self.stream.frames)
             self.packets = self._demux(expected)
             self._check_size(len(self.packets))
+            self.undecodable: set[int] = set()  # packets after the first keyframe that need earlier ones
             self.index = self._index()
             keyframes = self.index.keyframes.tolist()
             self.joins = [at for at in keyframes if self.packets[at].has_sidedata("new_extradata")]
@@ -197,7 +198,9 @@ class Video(Closing):
         for at in range(first + 1, len(timestamps)):
             if timestamps[at] >= timestamps[first]:
                 break
-            is_shown[at] &= not self.bitstream.needs_earlier(self._bytes(at), self._bytes(first))
+            if self.bitstream.needs_earlier(self._bytes(at), self._bytes(first)):
+                self.undecodable.add(at)
+                is_shown[at] = False
         return is_shown
 
 

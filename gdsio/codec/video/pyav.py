@@ -69,6 +69,10 @@ class _Decoder:
         self._context.thread_count = 1
         self._context.reorder_depth = video.index.reorder_depth  # or H.264 drops frames as it finds out
         self._canaries = Canaries(self._context) if video.bitstream.may_skip_blocks else None
+        if self._canaries:  # a packet that gives no frame would waste a buffer
+            self._runs = [
+                Run([at for at in run.packets if at not in video.undecodable], run.shown) for run in runs
+            ]
 
     def images(self, wanted: set[int]) -> Iterator[tuple[int, Image.Image]]:
         if self._canaries:

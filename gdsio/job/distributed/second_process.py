@@ -1,5 +1,6 @@
 """Adds a second process on the same GPU, once a long job runs so fast that Python must be its limit."""
 
+import contextlib
 import dataclasses
 import time
 from collections import deque
@@ -9,7 +10,7 @@ from concurrent.futures import Future
 from gdsio._util.processes import ProcessPool
 from gdsio._util.threads import Closing
 from gdsio.cuda import driver
-from gdsio.errors import first_line
+from gdsio.errors import MachineError, first_line
 from gdsio.job.distributed.workers import MAX_TASK_SAMPLES, TaskResult, WorkerConfig, convert_units
 from gdsio.job.plan.units import Plan
 from gdsio.job.run.unit_runner import UnitRunner
@@ -82,7 +83,8 @@ class TwoProcesses(Closing):
                 self._submit(list(self._take(leaving=self._queued_samples - share)))
         elif self._may_start and self._is_worth_starting(update.samples):
             self._may_start = False
-            self._submit([])  # so that no unit waits for it to start
+            with contextlib.suppress(MachineError):  # no thread can be started
+                self._submit([])  # so that no unit waits for it to start
 
     def _is_worth_starting(self, samples: int) -> bool:
         now, rate = time.perf_counter(), 0.0

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gdsio._util.columns import Spans
-from gdsio.codec.nvimgcodec import Encoder
+from gdsio.codec.nvimgcodec import Encoder, library
 from gdsio.options import Encoding
 from tests.images import photo
 
@@ -16,16 +16,16 @@ JPEGS = [Encoding("jpeg", 90, "420"), Encoding("jpeg", 100, "444"), Encoding("jp
 
 
 def reference(arrays, encoding, device):
-    library = pytest.importorskip("nvidia.nvimgcodec")
+    module = pytest.importorskip("nvidia.nvimgcodec")
     kinds = ["CPU_ONLY"] if device is None else ["GPU_ONLY", "HYBRID_CPU_GPU"]
-    backends = [library.Backend(getattr(library.BackendKind, kind)) for kind in kinds]
-    encoder = library.Encoder(library.NVIMGCODEC_DEVICE_CPU_ONLY if device is None else device, 1, backends)
-    params = library.EncodeParams()
+    backends = [module.Backend(getattr(module.BackendKind, kind)) for kind in kinds]
+    encoder = module.Encoder(module.NVIMGCODEC_DEVICE_CPU_ONLY if device is None else device, 1, backends)
+    params = module.EncodeParams()
     if encoding.format != "png":
-        params.quality_type, params.quality_value = library.QualityType.QUALITY, encoding.quality
+        params.quality_type, params.quality_value = module.QualityType.QUALITY, encoding.quality
     if encoding.format == "jpeg":
-        params.chroma_subsampling = getattr(library.ChromaSubsampling, f"CSS_{encoding.subsampling}")
-    return [bytes(file) for file in encoder.encode(library.as_images(arrays), encoding.format, params=params)]
+        params.chroma_subsampling = getattr(module.ChromaSubsampling, f"CSS_{encoding.subsampling}")
+    return [bytes(file) for file in encoder.encode(module.as_images(arrays), encoding.format, params=params)]
 
 
 def encoded(pixels, encoding, device, stream=0):
@@ -47,3 +47,24 @@ def test_on_the_gpu(stream, encoding):
     pixels = Spans(stream.upload(host.buffer), host.offsets, host.sizes)
     stream.synchronize()
     assert encoded(pixels, encoding, 0, stream.handle) == reference(arrays, encoding, 0)
+
+
+def test_ctrl_c_waits_for_the_librarys_threads(monkeypatch):
+    """They write to memory that is freed as the interrupt passes."""
+
+    def noted(name):
+        def function(*arguments):
+            calls.append(name)
+            status = slow(name)(*arguments)
+            if name == "EncoderEncode":
+                raise KeyboardInterrupt
+            return status
+
+        return function
+
+    pytest.importorskip("nvidia.nvimgcodec")
+    calls, slow = [], library.load().slow
+    monkeypatch.setattr(library.load(), "slow", noted)
+    with pytest.raises(KeyboardInterrupt):
+        encoded(Spans.of([image.tobytes() for image in IMAGES]), JPEGS[0], None)
+    assert calls[-4:] == ["EncoderEncode", "FutureWaitForAll", "FutureDestroy", "EncoderDestroy"]

@@ -203,12 +203,17 @@ def test_a_slice_that_ends_early_never_leaves_green_or_an_earlier_frame(pixels, 
     assert sum(found) > 5
 
 
-def test_a_slice_that_ends_early_is_found_after_a_seek_in_an_open_gop():
+@pytest.mark.parametrize(("is_cut", "frames"), [(False, range(21, 27)), (True, range(1, 7))])
+def test_a_slice_that_ends_early_is_found_in_an_open_gop(is_cut, frames):
+    def from_second_keyframe(packets):
+        return packets[[at for at, packet in enumerate(packets) if packet.is_keyframe][1] :]
+
     data = video(30, "hevc", size=(330, 202), gop=10, params="ctu=16:open-gop=1")
+    data = remuxed(data, "mp4", from_second_keyframe) if is_cut else data
     chance, causes = random.Random(0), set()
     with opened(data) as clip:
         spans = [packet_spans(data)[packet] for packet in clip.index.packets]
-    for frame in 8 * [21, 22, 23, 24, 25, 26]:
+    for frame in 8 * list(frames):
         spoilt, span = bytearray(data), spans[frame]
         spoilt[chance.randrange((span.start + span.stop) // 2, span.stop)] ^= 1 << chance.randrange(8)
         try:
