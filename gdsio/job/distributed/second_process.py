@@ -20,7 +20,7 @@ from gdsio.pipeline.stats import Stats
 from gdsio.sinks.record.ledger import Ledger
 
 _FEWEST_CORES = 8
-_LEAST_RATE, _SECONDS_MEASURED = 40_000, 0.5  # a slower job waits for storage, the GPU or CPU workers
+_LEAST_RATE = 45_000  # a slower job waits for storage, the GPU or CPU workers
 _LEAST_SECONDS_LEFT = 10.0  # starting takes two or three
 _TASKS_LEFT = 4  # tasks shrink towards the end, so that both processes finish together
 _NOTE = "a second process shared the GPU, since Python limited the first; --device {} keeps to one"
@@ -51,8 +51,7 @@ class TwoProcesses(Closing):
         self._process, self._stats = ProcessPool(1), Stats()
         self._may_start = bool(self._process.workers)
         self._queue, self._queued_samples = deque[int](), 0
-        self._since: float | None = None
-        self._samples_since = 0
+        self._started, self._samples_done = time.perf_counter(), 0
         self._task: tuple[list[int], Future[TaskResult]] | None = None
 
     def convert(self, units: Sequence[int]) -> Stats:
@@ -87,11 +86,9 @@ class TwoProcesses(Closing):
                 self._submit([])  # so that no unit waits for it to start
 
     def _is_worth_starting(self, samples: int) -> bool:
-        now, rate = time.perf_counter(), 0.0
-        self._samples_since += samples
-        if self._since is None or now - self._since >= _SECONDS_MEASURED:
-            rate = self._samples_since / (now - self._since) if self._since else 0.0
-            self._since, self._samples_since = now, 0
+        """By the rate of the whole run, since batches of mixed formats finish in bursts."""
+        self._samples_done += samples
+        rate = self._samples_done / (time.perf_counter() - self._started)
         return rate >= _LEAST_RATE and self._queued_samples >= rate * _LEAST_SECONDS_LEFT
 
     def _submit(self, units: list[int]) -> None:

@@ -54,7 +54,7 @@ def gate(tmp_path):
 @pytest.fixture
 def tasks(cuda, gate, monkeypatch):
     """The units of each task that the second process gets, in a job that counts as long and fast."""
-    for name in ("_FEWEST_CORES", "_SECONDS_MEASURED", "_LEAST_SECONDS_LEFT", "_LEAST_RATE"):
+    for name in ("_FEWEST_CORES", "_LEAST_SECONDS_LEFT", "_LEAST_RATE"):
         monkeypatch.setattr(second_process, name, 0)
     for name, value in (gate.env | EMULATED).items():
         monkeypatch.setenv(name, value)
@@ -130,3 +130,13 @@ def test_other_jobs_keep_to_one_process(source, dest, tasks, cause, monkeypatch)
     monkeypatch.setattr(second_process, "_LEAST_SECONDS_LEFT", 1e9 if cause == "short" else 0)
     report = convert(source, dest, **OPTIONS | ({"device": "cuda:0"} if cause == "named" else {}))
     assert report.converted == COUNT - 1 and tasks == []
+
+
+def test_a_burst_does_not_count_as_a_fast_job(source, dest, tasks, monkeypatch):
+    """A sample a second on average, in bursts of twenty."""
+    done = [0]
+    clock = types.SimpleNamespace(perf_counter=lambda: -(-done[-1] // 20) * 20 + done[-1] / 1000)
+    monkeypatch.setattr(second_process, "time", clock)
+    monkeypatch.setattr(second_process, "_LEAST_RATE", 1.1)
+    assert convert(source, dest, progress=lambda count, _: done.append(count), **OPTIONS).finished
+    assert tasks == []
