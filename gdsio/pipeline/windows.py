@@ -60,7 +60,7 @@ class WindowReader(Closing):
 
         def start(count: int) -> None:
             for numbers, served in itertools.islice(windows, max(count, 0)):
-                queued = self._starter.submit(self._start, np.unique(numbers), spare)
+                queued = self._starter.submit(self._start, numbers, spare)
                 started.append(_Started(self._finisher.submit(self._finish, queued), served, served))
 
         def assign(numbers: Ints) -> Iterator[tuple[Future[Window], Ints]]:
@@ -94,6 +94,7 @@ class WindowReader(Closing):
 
     def _start(self, numbers: Ints, spare: deque[Bytes]) -> Callable[[], Window]:
         """Returns a function that waits for the window."""
+        numbers = np.unique(numbers)
         with self._engine.meter.stage("read"):
             request = self._reader.request(self._reader.catalog.samples.take(numbers))
             if self._into_gpu:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 
 from gdsio._util.processes import ProcessPool
@@ -46,8 +46,7 @@ class TwoProcesses(Closing):
     ) -> None:
         settings = config.settings.on_device(runner.choice.device, runner.choice.cores // 2)
         self._config = dataclasses.replace(config, settings=settings)
-        self._runner, self._ledger, self._on_progress = runner, ledger, on_progress
-        self._sizes: list[int] = plan.unit_sizes.tolist()
+        self._runner, self._plan, self._ledger, self._on_progress = runner, plan, ledger, on_progress
         self._process, self._stats = ProcessPool(1), Stats()
         self._may_start = bool(self._process.workers)
         self._queue, self._queued_samples = deque[int](), 0
@@ -62,16 +61,13 @@ class TwoProcesses(Closing):
                 self._collect()
         return self._stats
 
-    def _samples_in(self, units: Iterable[int]) -> int:
-        return sum(map(self._sizes.__getitem__, units))
-
     def _put(self, units: Sequence[int]) -> None:
         self._queue.extendleft(reversed(units))
-        self._queued_samples += self._samples_in(units)
+        self._queued_samples += self._plan.samples_in(units)
 
     def _take(self, leaving: int = -1) -> Iterator[int]:
         while self._queue and self._queued_samples > leaving:
-            self._queued_samples -= self._sizes[unit := self._queue.popleft()]
+            self._queued_samples -= self._plan.samples_in([unit := self._queue.popleft()])
             yield unit
 
     def _progressed(self, update: Progress) -> None:
@@ -94,7 +90,7 @@ class TwoProcesses(Closing):
     def _submit(self, units: list[int]) -> None:
         self._task = (
             units,
-            self._process.submit(convert_units, self._config, units, self._samples_in(units)),
+            self._process.submit(convert_units, self._config, units, self._plan.samples_in(units)),
         )
 
     def _collect(self) -> bool:
@@ -108,7 +104,7 @@ class TwoProcesses(Closing):
             left = [unit for unit in units if unit not in self._ledger]
             self._put(left)
             note = f"a second process on the GPU failed, and the first went on alone: {first_line(error)}"
-            self._on_progress(Progress(self._samples_in(set(units) - set(left)), notes=[note]))
+            self._on_progress(Progress(self._plan.samples_in(set(units) - set(left)), notes=[note]))
             return False
         result.stats.busy.clear()  # this process's stages stand for the job
         self._stats.add(result.stats, 2)

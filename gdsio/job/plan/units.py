@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -88,7 +89,7 @@ class Plan:
     def units(self) -> range:
         return range(self.first_unit, len(self.bounds) - 1)
 
-    @property
+    @functools.cached_property
     def unit_sizes(self) -> Ints:
         return np.diff(self.bounds)
 

@@ -167,6 +167,13 @@ def test_a_frame_that_ends_in_zeros_is_rejected(codec):
     assert np.array_equal(decoded(holed, [4, 28]), reference(video(codec=codec))[[4, 28]])
 
 
+def flipped_late(data, span, chance):
+    """With one bit flipped in the second half of a packet."""
+    spoilt = bytearray(data)
+    spoilt[chance.randrange((span.start + span.stop) // 2, span.stop)] ^= 1 << chance.randrange(8)
+    return spoilt
+
+
 def has_undecoded_blocks(data):
     """While every frame is kept, each gets a new buffer, which glibc can be told to fill with zeros."""
     mallopt, m_perturb = ctypes.CDLL(None).mallopt, -6
@@ -191,8 +198,7 @@ def test_a_slice_that_ends_early_never_leaves_green_or_an_earlier_frame(pixels, 
     )
     found = []
     for span in 3 * packet_spans(data)[::2]:
-        spoilt = bytearray(data)
-        spoilt[chance.randrange((span.start + span.stop) // 2, span.stop)] ^= 1 << chance.randrange(8)
+        spoilt = flipped_late(data, span, chance)
         try:
             decoded(spoilt)
         except BadImage as error:
@@ -212,10 +218,9 @@ def test_a_slice_that_ends_early_is_found_in_an_open_gop(is_cut, frames):
     data = remuxed(data, "mp4", from_second_keyframe) if is_cut else data
     chance, causes = random.Random(0), set()
     with opened(data) as clip:
-        spans = [packet_spans(data)[packet] for packet in clip.index.packets]
+        spans, packets = packet_spans(data), clip.index.packets
     for frame in 8 * list(frames):
-        spoilt, span = bytearray(data), spans[frame]
-        spoilt[chance.randrange((span.start + span.stop) // 2, span.stop)] ^= 1 << chance.randrange(8)
+        spoilt = flipped_late(data, spans[packets[frame]], chance)
         try:
             decoded(spoilt)
         except BadImage as error:

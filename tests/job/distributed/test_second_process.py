@@ -65,8 +65,8 @@ def tasks(cuda, gate, monkeypatch):
     return Second.tasks
 
 
-def is_as_from_one_process(source, dest, tmp_path, **options):
-    return visible_files(dest) == uninterrupted(source, tmp_path, **OPTIONS | options | {"device": "cuda:0"})
+def is_as_from_one_process(source, dest, tmp_path):
+    return visible_files(dest) == uninterrupted(source, tmp_path, **OPTIONS | {"device": "cuda:0"})
 
 
 def test_two_processes_write_what_one_does(source, dest, tmp_path, tasks):
