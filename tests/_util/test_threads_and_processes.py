@@ -1,11 +1,13 @@
 """The pools, at the moments when they are easiest to hang."""
 
+import _thread
 import os
 import signal
 import struct
 import sys
 import threading
 import time
+from concurrent.futures import Future
 from multiprocessing.connection import Connection
 
 import psutil
@@ -126,3 +128,15 @@ def test_a_thread_that_cannot_start_is_a_fault_of_the_machine(monkeypatch):
     monkeypatch.setattr(threading.Thread, "start", refuse)
     with pytest.raises(MachineError, match="cannot start a thread"):
         Threads(1, "gdsio-test").submit(print)
+
+
+def test_a_wait_notices_an_interrupt_that_did_not_wake_it():
+    """A signal that comes just before a lock is waited for leaves the same state as `interrupt_main`."""
+    future = Future()
+    timers = threading.Timer(0.05, _thread.interrupt_main), threading.Timer(10, future.set_result, [None])
+    for timer in timers:
+        timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        result_of(future)
+    timers[1].cancel()
+    assert not future.done()
