@@ -113,8 +113,8 @@ class _Codec(Closing):
                         name, self._handle, sources, targets, len(sources), params, ctypes.addressof(future)
                     )
                 finally:  # its threads use our memory, so no Python that Ctrl-C could stop may come first
-                    if future:
-                        wait(future)
+                    status = wait(future) if future else 0
+                library.check("FutureWaitForAll", status)
                 require("FutureGetProcessingStatus", future.value, statuses, size)
             finally:
                 if future:

@@ -48,8 +48,12 @@ class Library:
         return int(self.slow(name)(*map(ctypes.c_void_p, words)))
 
     def require(self, name: str, *arguments: Any) -> None:
-        if status := self.call(name, *arguments):
-            raise MachineError(f"nvImageCodec failed: {name} gave status {status}; run gdsio doctor")
+        check(name, self.call(name, *arguments))
+
+
+def check(name: str, status: int) -> None:
+    if status:
+        raise MachineError(f"nvImageCodec failed: {name} gave status {status}; run gdsio doctor")
 
 
 def instance() -> int:

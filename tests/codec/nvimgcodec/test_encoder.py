@@ -5,6 +5,7 @@ import pytest
 
 from gdsio._util.columns import Spans
 from gdsio.codec.nvimgcodec import Encoder, library
+from gdsio.errors import MachineError
 from gdsio.options import Encoding
 from tests.images import photo
 
@@ -47,6 +48,17 @@ def test_on_the_gpu(stream, encoding):
     pixels = Spans(stream.upload(host.buffer), host.offsets, host.sizes)
     stream.synchronize()
     assert encoded(pixels, encoding, 0, stream.handle) == reference(arrays, encoding, 0)
+
+
+def test_a_failed_wait_is_an_error(monkeypatch):
+    def failing(name):
+        return (lambda future: slow(name)(future) or 5) if name == "FutureWaitForAll" else slow(name)
+
+    pytest.importorskip("nvidia.nvimgcodec")
+    slow = library.load().slow
+    monkeypatch.setattr(library.load(), "slow", failing)
+    with pytest.raises(MachineError, match="FutureWaitForAll gave status 5"):
+        encoded(Spans.of([image.tobytes() for image in IMAGES]), JPEGS[0], None)
 
 
 def test_ctrl_c_waits_for_the_librarys_threads(monkeypatch):
