@@ -152,11 +152,16 @@ def result_of(future: Future[Result]) -> Result:
 
 
 def in_order(
-    futures: Iterable[Future[Result]], ahead: int, most_ahead: Callable[[], int] = lambda: 0
+    futures: Iterable[Future[Result]],
+    ahead: int,
+    most_ahead: Callable[[], int] = lambda: 0,
+    *,
+    eager: bool = False,
 ) -> Generator[Result, None, None]:
     """The results of lazily submitted tasks, with at most `ahead` submitted and not yet handed over.
 
     That grows towards `most_ahead()` whenever the caller would have to wait for a result after the first.
+    With `eager`, results that are ready are handed over before the next task is submitted.
     Tasks that are left when the caller stops are ended by closing their pool.
     """
     pending: deque[Future[Result]] = deque()
@@ -166,7 +171,7 @@ def in_order(
         del future  # it would keep its result alive after the caller has dropped it
         if has_begun and len(pending) == ahead < most_ahead() and not pending[0].done():
             ahead += 1
-        if len(pending) >= ahead:
+        while pending and (len(pending) >= ahead or (eager and pending[0].done())):
             has_begun = True
             yield result_of(pending.popleft())
     while pending:

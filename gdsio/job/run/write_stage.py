@@ -1,14 +1,14 @@
 """The write stage. A unit's batches are written in order, and different units in parallel."""
 
 import contextlib
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from gdsio._util.threads import Threads
+from gdsio._util.threads import Threads, in_order
 from gdsio.errors import Reject
 from gdsio.pipeline import Engine
 from gdsio.pipeline.stats import Stats
@@ -55,13 +55,7 @@ class WriteStage:
 
     def store(self, batches: Iterable[UnitBatch]) -> Iterator[Progress]:
         """Progress is not held back, or it would come in a burst at the end and inflate the steady rate."""
-        writes = deque[Future[Progress]]()
-        for write in self._submit(batches):
-            writes.append(write)
-            while writes and (writes[0].done() or len(writes) >= BATCHES_AHEAD):
-                yield writes.popleft().result()
-        while writes:
-            yield writes.popleft().result()
+        return in_order(self._submit(batches), BATCHES_AHEAD, eager=True)
 
     def _submit(self, batches: Iterable[UnitBatch]) -> Iterator[Future[Progress]]:
         previous, left = None, 0
