@@ -75,7 +75,7 @@ class Engine(Closing):
         further = self.reads_ahead * read_further
         self._window = most + further
         futures = self._submitted(run, prefetched(reads, further))
-        return in_order(futures, self._fewest(most, frugal), lambda: most if self.has_slow_files else 0)
+        return in_order(futures, self._fewest(most, frugal), lambda: most if self.slow_share else 0)
 
     def map(
         self, work: Callable[[Context], Result], items: Iterable[Context], ahead: int, frugal: bool = False
@@ -99,9 +99,9 @@ class Engine(Closing):
         """Take back the memory of the batches that the caller has dropped. It runs on the caller's thread."""
 
     @property
-    def has_slow_files(self) -> bool:
-        """Whether a batch can take much longer than the time between two."""
-        return True
+    def slow_share(self) -> float:
+        """The share of files so far that can make a batch take much longer than the time between two."""
+        return 1.0
 
     @property
     def workers(self) -> int:

@@ -112,7 +112,7 @@ class Suite:
             yield f"photo/{codec} loose", _GDSIO, self._loose, _SMALL | gpu
             yield f"camera/{codec}", _GDSIO, camera.x(times), _LARGE | gpu
         resident = self._hardware("resident")
-        yield "photo/resident long", _GDSIO, tars.x(32), _SMALL | resident
+        yield "photo/resident long", _GDSIO, tars.x(40), _SMALL | resident
         yield "photo/resident on 4 cores", _GDSIO, tars.x(2), _SMALL | resident | {"cores": 4}
         yield "photo/resident warm", "startup.in_warm_process", tars.x(32), resident
 
@@ -151,7 +151,7 @@ class Suite:
             yield f"{data.kind}/pillow", _POOL, data, _SMALL | _PILLOW | {"limit": self._images // 10}
             for codec in CODECS:
                 yield f"{data.kind}/{codec}", _GDSIO, data, _SMALL | self._hardware(codec)
-        yield "mix/resident 10x", _GDSIO, mix.x(90), _SMALL | resident
+            yield f"{data.kind}/resident 10x", _GDSIO, data.x(10 * data.times), _SMALL | resident
         camera = self._part("progressive camera", 500)
         yield "progressive camera/pillow", _POOL, camera, _LARGE | _PILLOW
         yield "progressive camera/resident", _GDSIO, camera.x(8), _LARGE | resident

@@ -78,7 +78,10 @@ AT_MOST = [
     ("loader/resident:gpu_gib", None, 4),
     ("start/resident:seconds", None, 1.7),
     ("start/nvimgcodec:seconds", None, 3.5),
-    ("mix/resident 10x:gpu_gib", "mix/resident:gpu_gib", 1.1),
+    *(
+        (f"{kind}/resident 10x:gpu_gib", f"{kind}/resident:gpu_gib", 1.1)
+        for kind in ("mix", "progressive", "png")
+    ),
     ("memory/cpu 10x:working_gib", "memory/cpu:working_gib", 1.1),
     *((f"rows/parquet 10x:{kind}", f"rows/parquet:{kind}", 1.1) for kind in ("working_gib", "gpu_gib")),
     *(

@@ -21,6 +21,7 @@ from gdsio.sinks.record.ledger import Ledger
 
 _FEWEST_CORES = 8
 _LEAST_RATE = 45_000  # a slower job waits for storage, the GPU or CPU workers
+_MOST_SLOW_SHARE = 0.1  # of files that are not baseline JPEG, whose jobs keep the memory of one process
 _LEAST_SECONDS_LEFT = 10.0  # starting takes two or three
 _TASKS_LEFT = 4  # tasks shrink towards the end, so that both processes finish together
 _NOTE = "a second process shared the GPU, since Python limited the first; --device {} keeps to one"
@@ -82,10 +83,11 @@ class TwoProcesses(Closing):
                 self._submit([])  # so that no unit waits for it to start
 
     def _is_worth_starting(self, samples: int) -> bool:
-        """By the rate of the whole run, since batches of mixed formats finish in bursts."""
+        """By the rate of the whole run, since batches finish in bursts."""
         self._samples_done += samples
         rate = self._samples_done / (time.perf_counter() - self._started)
-        return rate >= _LEAST_RATE and self._queued_samples >= rate * _LEAST_SECONDS_LEFT
+        is_long = self._queued_samples >= rate * _LEAST_SECONDS_LEFT
+        return rate >= _LEAST_RATE and is_long and self._runner.slow_share <= _MOST_SLOW_SHARE
 
     def _submit(self, units: list[int]) -> None:
         self._task = (

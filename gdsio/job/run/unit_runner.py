@@ -53,6 +53,10 @@ class UnitRunner:
         is_auto = self._settings.hardware.encode_on == "auto"
         return dataclasses.replace(choice, encoder=first["encoder"]) if is_auto else choice
 
+    @property
+    def slow_share(self) -> float:
+        return self._engine.slow_share
+
     def convert(self, units: Iterable[int], on_progress: Callable[[Progress], None]) -> Stats:
         batches = unit_batches(self._plan, units, self._reader, self._engine, self._settings.encoding)
         position = 0

@@ -44,7 +44,11 @@ class DecoderChain:
         decoders = [kind(self._gpu.index, choice.cores, pixels) for kind in DECODERS[choice.codec]]
         self._fallback = CpuFallback(engine, self._gpu, processes)
         self._router = Router(decoders, engine.recipe, self._fallback.workers)
-        self.has_slow_files = False  # so far
+        self._routed_files = self._slow_files = 0
+
+    @property
+    def slow_share(self) -> float:
+        return self._slow_files / max(self._routed_files, 1)
 
     def route(self, raw: RawBatch, window: int) -> RoutedBatch:
         with self._meter.stage("decode"), self._gpu.stream() as stream:
@@ -55,7 +59,8 @@ class DecoderChain:
             sidecars = to_host(stream, raw.sidecars, wait=False)  # they arrive with the headers
             routes, rest = self._router.route(stream, files, readable, window)
             jobs = self._on_cpu(stream, raw, rest)
-        self.has_slow_files |= bool(jobs) or not all(route.decoder.is_async for route in routes)
+        self._routed_files += len(readable)
+        self._slow_files += len(rest) + sum(len(route.rows) for route in routes if not route.decoder.is_async)
         return RoutedBatch(
             **vars(raw), files=files, routes=routes, cpu_jobs=jobs, sidecar_bytes=sidecars.tolist()
         )

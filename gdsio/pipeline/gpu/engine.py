@@ -72,8 +72,8 @@ class GpuEngine(Engine):
         self.gpu.reclaim()
 
     @property
-    def has_slow_files(self) -> bool:
-        return self._decoders.has_slow_files or bool(self.recipe.aligned or self.recipe.frames)
+    def slow_share(self) -> float:
+        return 1.0 if self.recipe.aligned or self.recipe.frames else self._decoders.slow_share
 
     def read(self, source: BatchInput) -> RoutedBatch:
         if isinstance(source, RoutedBatch):

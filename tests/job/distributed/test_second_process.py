@@ -15,6 +15,7 @@ from gdsio.job.distributed import second_process
 from gdsio.job.report import ProgressTracker
 from gdsio.job.run.write_stage import Progress
 from gdsio.pipeline.gpu.engine import GpuEngine
+from tests.images import encoded, photo
 from tests.job.distributed.test_workers import EMULATED
 from tests.job.jobs import Gate, convert, make_photos, uninterrupted, wait_until
 from tests.outputs import environment, visible_files
@@ -130,6 +131,17 @@ def test_other_jobs_keep_to_one_process(source, dest, tasks, cause, monkeypatch)
     monkeypatch.setattr(second_process, "_LEAST_SECONDS_LEFT", 1e9 if cause == "short" else 0)
     report = convert(source, dest, **OPTIONS | ({"device": "cuda:0"} if cause == "named" else {}))
     assert report.converted == COUNT - 1 and tasks == []
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [{"progressive": True}, {"format": "PNG"}, {"format": "WEBP"}],
+    ids=["progressive", "png", "webp"],
+)
+def test_a_mix_of_formats_keeps_the_memory_of_one_process(source, dest, tasks, saved):
+    for path in sorted(source.glob("*/*.jpg"))[::4]:
+        path.write_bytes(encoded(photo(24, 16), **saved))
+    assert convert(source, dest, **OPTIONS).converted == COUNT - 1 and tasks == []
 
 
 def test_a_burst_does_not_count_as_a_fast_job(source, dest, tasks, monkeypatch):
