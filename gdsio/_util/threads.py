@@ -14,7 +14,8 @@ from gdsio.errors import MachineError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_SIGNAL_SECONDS = 0.1
+# Ctrl-C that comes just before a wait does not end it, and is raised only when Python next runs.
+SIGNAL_SECONDS = 0.1
 _this_thread = threading.local()
 
 
@@ -144,10 +145,9 @@ def acquire(semaphore: threading.Semaphore) -> None:
 def result_of(future: Future[Result]) -> Result:
     """`future.result()`, without holding a `TurnLock` while it blocks."""
     with nullcontext() if future.done() else waiting():
-        # Ctrl-C that comes just before a wait does not end it, and is raised only when Python next runs.
         while not in_pool_thread() and not future.done():
             with contextlib.suppress(TimeoutError):
-                future.exception(_SIGNAL_SECONDS)
+                future.exception(SIGNAL_SECONDS)
         return future.result()
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 
 from gdsio._util.processes import ProcessPool
-from gdsio._util.threads import Closing
+from gdsio._util.threads import Closing, result_of
 from gdsio.cuda import driver
 from gdsio.errors import MachineError, first_line
 from gdsio.job.distributed.workers import MAX_TASK_SAMPLES, TaskResult, WorkerConfig, convert_units
@@ -21,7 +21,7 @@ from gdsio.sinks.record.ledger import Ledger
 
 _FEWEST_CORES = 8
 _LEAST_RATE = 45_000  # a slower job waits for storage, the GPU or CPU workers
-_MOST_SLOW_SHARE = 0.1  # of files that are not baseline JPEG, whose jobs keep the memory of one process
+_MOST_SLOW_SHARE = 0.1  # a job of mixed formats keeps to the GPU memory of one process
 _LEAST_SECONDS_LEFT = 10.0  # starting takes two or three
 _TASKS_LEFT = 4  # tasks shrink towards the end, so that both processes finish together
 _NOTE = "a second process shared the GPU, since Python limited the first; --device {} keeps to one"
@@ -100,7 +100,7 @@ class TwoProcesses(Closing):
         assert self._task
         (units, future), self._task = self._task, None
         try:
-            result = future.result()
+            result = result_of(future)
         except Exception as error:  # if the job itself is at fault, this process will meet that too
             self._process.close()
             left = [unit for unit in units if unit not in self._ledger]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gdsio._util.columns import split_by_weight
 from gdsio._util.processes import ProcessPool
-from gdsio._util.threads import result_of
+from gdsio._util.threads import SIGNAL_SECONDS, result_of
 from gdsio.errors import Reject
 from gdsio.job.early_probes import probe_early
 from gdsio.job.plan.units import Plan
@@ -122,6 +122,6 @@ def run_on_gpus(
             while waiting and idle:
                 process, own = worker = idle.pop()
                 busy[process.submit(convert_units, own, *waiting.pop())] = worker
-            for future in wait(busy, return_when=FIRST_COMPLETED).done:
+            for future in wait(busy, SIGNAL_SECONDS, FIRST_COMPLETED).done:
                 on_result(result_of(future), count)
                 idle.append(busy.pop(future))
